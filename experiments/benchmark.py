@@ -12,8 +12,8 @@ from baseline import TEN_ARMS, TWO_ARMS, rounds_per_second, timed, use_one_core
 
 import klx
 from klx import arms, policies
-from klx.engines.driver import lanes_for, over_runs
-from klx.engines.problem import pose
+from klx._runtime.driver import lanes_for, over_runs
+from klx.engines.problem import make_problem
 from klx.engines.rounds import play
 from klx.specs import catalogue
 
@@ -35,7 +35,7 @@ def report(name, policy, problem, means, runs=RUNS, plain=False):
     """Print one line. `means` are the Bernoulli arms that the C loop plays."""
     key = jax.random.key(0)
     if plain:
-        posed = pose(policy, problem, key, HORIZON, runs, None)
+        posed = make_problem(policy, problem, key, HORIZON, runs, None)
         work = functools.partial(over_runs, play_plain, posed, posed.run_ids, lanes_for(len(means)))
     else:
         work = functools.partial(klx.simulate, policy, problem, key, HORIZON, runs)

@@ -8,9 +8,9 @@ from baseline import TEN_ARMS, TWO_ARMS, c_program, timed, use_one_core
 
 import klx
 from klx import environments, policies
+from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Bernoulli
-from klx.engines.driver import lanes_for, over_runs
-from klx.engines.problem import pose
+from klx.engines.problem import make_problem
 from klx.engines.rounds import play
 
 HORIZON, RUNS, KEY = 5000, 2048, 0
@@ -23,7 +23,7 @@ def play_plain(problem, run_ids):
 
 def speed(policy, arms, horizon=HORIZON, plain=False):
     """Millions of rounds a second."""
-    problem = pose(policy, arms, jax.random.key(KEY), horizon, RUNS, None)
+    problem = make_problem(policy, arms, jax.random.key(KEY), horizon, RUNS, None)
 
     def work():
         if plain:

@@ -17,8 +17,8 @@ from baseline import TEN_ARMS, TWO_ARMS, rounds_per_second, timed, use_one_core
 
 import klx
 from klx import arms, policies
-from klx.engines.dispatch import compiler_options
-from klx.engines.problem import pose
+from klx._runtime.dispatch import compiler_options
+from klx.engines.problem import make_problem
 from klx.engines.rounds import play
 
 HORIZON = 100_000
@@ -95,7 +95,7 @@ def agreement(runs=2048, horizon=20_000):
         shares = []
         for x64 in (False, True):
             with jax.enable_x64(x64):
-                problem = pose(policy, laws, jax.random.key(0), horizon, runs, None)
+                problem = make_problem(policy, laws, jax.random.key(0), horizon, runs, None)
                 fast, plain = (np.asarray(path(problem).pulls) for path in paths)
             shares.append(f"{(fast == plain).all((1, 2)).mean():.2%} in float{32 + 32 * x64}")
         print(f"{name} on {len(laws)} {type(laws).__name__} arms:", *shares, flush=True)

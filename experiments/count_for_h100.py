@@ -16,11 +16,11 @@ from baseline import TEN_ARMS, TWO_ARMS
 from jax.experimental import topologies
 
 import klx
+from klx._runtime.dispatch import compiler_options
+from klx._runtime.driver import ACCELERATOR_LANES
 from klx.engines.block import Block
-from klx.engines.dispatch import compiler_options
-from klx.engines.driver import ACCELERATOR_LANES
 from klx.engines.fast import play_fast
-from klx.engines.problem import pose
+from klx.engines.problem import make_problem
 from klx.engines.strides.pace import pace_for
 
 HORIZON, SMALL_BLOCK = 100_000, 4096
@@ -89,7 +89,7 @@ def loops_of(text):
 def report(name, means, pace):
     arms, key = klx.arms.Bernoulli(means), jax.random.key(0)
     large, small = (
-        pose(klx.policies.kl_ucb(), arms, key, HORIZON, runs, None)._replace(pace=pace)
+        make_problem(klx.policies.kl_ucb(), arms, key, HORIZON, runs, None)._replace(pace=pace)
         for runs in (ACCELERATOR_LANES, SMALL_BLOCK)
     )
     passes = {"rounds": HORIZON}

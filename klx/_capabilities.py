@@ -27,8 +27,8 @@ RESTS_ON = {
     "wraps": ("init", "select"),
     # `_scores(state)` orders the arms as `indices` does, and keeps apart some that round alike.
     "_scores": ("indices",),
-    # `_kl_ucb_on_coins()` gives a kl-UCB that makes the same choices when rewards are 0 or 1.
-    "_kl_ucb_on_coins": _PLAYS,
+    # `_as_bernoulli_kl_ucb()` gives a kl-UCB that makes the same choices when rewards are 0 or 1.
+    "_as_bernoulli_kl_ucb": _PLAYS,
     # A family. `score_series(total, n, g, order)` gives the coefficients of h⁰ to h^order in a
     # score at g (1 + h), each of total's shape. The score rises with upper(total / n, g / n), and
     # its coefficients fall at least as fast as those of a square root.

@@ -26,10 +26,10 @@ LAYERS = [
     {"families", "empirical", "exploration"},
     {"policies", "arms"},
     {"environments"},
-    {"engines", "theory"},
+    {"engines", "theory", "checks"},
     {"sensitivity", "mdp", "identification", "tails"},
     {"specs", "results"},
-    {"studies"},
+    {"studies", "questions"},
     {"cli", "figures", "plots"},
 ]
 

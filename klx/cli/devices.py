@@ -24,7 +24,7 @@ def devices(
     """
     import jax
 
-    from klx.engines.threads import cores
+    from klx._runtime.threads import cores
 
     try:
         found = jax.devices()
@@ -44,7 +44,7 @@ def devices(
 
 
 def _is_right() -> bool:
-    from klx.engines import checkup
+    from klx.checks import checkup
 
     wrong = 0
     for finding in checkup.findings():

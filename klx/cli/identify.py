@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from klx.cli import options, terminal
-from klx.cli.sweep import conduct_one_point, refuse_failures
+from klx.cli.sweep import refuse_failures, run_one_point
 
 
 def identify(
@@ -51,7 +51,7 @@ def identify(
     spec = {"question": "identify", "arms": arms, "policy": policy, "family": family}
     asked = {"stop_threshold": threshold, "delta": delta, "epsilon": epsilon, "best": best}
     sizes = {"horizon": max_draws, "runs": runs, "seed": seed}
-    study, result = conduct_one_point(spec | asked | sizes, out, overwrite)
+    study, result = run_one_point(spec | asked | sizes, out, overwrite)
     report = _report(study, result)
     if json:
         terminal.print_json(report)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from klx.cli import options, terminal
-from klx.cli.sweep import conduct_one_point, refuse_failures
+from klx.cli.sweep import refuse_failures, run_one_point
 
 if TYPE_CHECKING:
     import xarray
@@ -43,7 +43,7 @@ def run(
     options.require_distinct(out, plot)
     flags = {"arms": arms, "policy": policy, "g": g, "family": family, "engine": engine}
     sizes = {"horizon": horizon, "runs": runs, "seed": seed}
-    study, result = conduct_one_point(flags | sizes, out, overwrite)
+    study, result = run_one_point(flags | sizes, out, overwrite)
     report = _report(result, named_bound(study.points[0].arms))
     if json:
         terminal.print_json(report)
@@ -90,7 +90,7 @@ def _draw(result: "xarray.Dataset", bound: dict[str, Any] | None, path: Path) ->
 
 
 def _print(report: dict[str, Any], arms: str) -> None:
-    from klx.engines.table import pairing
+    from klx.engines.registry import pairing
 
     cells, names = report["policies"], report["arms"]
     columns = {

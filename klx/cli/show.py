@@ -220,7 +220,7 @@ def _table(
 
 
 def _legend(result: "xarray.Dataset", cells: "pandas.DataFrame") -> list[str]:
-    from klx.engines.table import pairing
+    from klx.engines.registry import pairing
     from klx.results.ranking import errs_too_often, question_of
 
     lines = [

@@ -83,7 +83,7 @@ def sweep(
         terminal.say(f"{out}: {cells} of {checked.runs:,} runs, in {spent}. See `klx show`.")
 
 
-def conduct_one_point(
+def run_one_point(
     flags: dict[str, Any], out: Path | None, overwrite: bool
 ) -> tuple["Study", "xarray.Dataset"]:
     """Play a spec that has no grid, in which a bad cell is a mistake to mend at once."""
@@ -110,7 +110,7 @@ def refuse_failures(cells: list[dict[str, Any]]) -> None:
 def conduct_in_view(study: "Study", out: Path | None, overwrite: bool) -> "xarray.Dataset":
     """Play a study, showing its progress."""
     from klx.studies import cluster
-    from klx.studies.sweeping import conduct
+    from klx.studies.sweeping import run_study
 
     last_line = time.monotonic()
 
@@ -128,7 +128,7 @@ def conduct_in_view(study: "Study", out: Path | None, overwrite: bool) -> "xarra
     saving = interrupts.unwinding(f"klx: stopped; {kept}") if out else contextlib.nullcontext()
     try:
         with saving, terminal.progress("playing") as advance:
-            return conduct(study, out, overwrite, show if cluster.is_first() else None)
+            return run_study(study, out, overwrite, show if cluster.is_first() else None)
     except OSError as error:
         if out is None:
             raise
@@ -148,7 +148,7 @@ def _print_cost(study: "Study") -> None:
         "rounds": f"{'at most ' * (study.spec.question == 'identify')}{study.rounds:,}",
         "engine": f"{' and '.join(sorted(study.engines))}, in {study.dtype}",
         "devices": describe_devices(),
-        "chunk": f"{cost.shape.jobs:,} x {cost.shape.width:,} runs, {cost.shape.hands} at a time",
+        "chunk": f"{cost.shape.jobs:,} x {cost.shape.width:,} runs, {cost.shape.workers} at a time",
         "memory": f"about {math.ceil(cost.bytes / 2**20):,} MiB, beyond JAX's own",
         "time": f"about {terminal.duration(cost.seconds)}",
     }

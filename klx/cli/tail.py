@@ -6,7 +6,7 @@ import typer
 
 from klx._errors import InputError
 from klx.cli import options, terminal
-from klx.cli.sweep import conduct_one_point, refuse_failures
+from klx.cli.sweep import refuse_failures, run_one_point
 
 
 def tail(
@@ -45,7 +45,7 @@ def tail(
     levels = [Numbers.one(level, "--above").at({}) for level in above or ()]
     spec = {"question": "tail", "arms": arms, "policy": policy, "g": g, "family": family}
     sizes = {"above": levels, "horizon": horizon, "runs": runs, "seed": seed}
-    _, result = conduct_one_point(spec | sizes, out, overwrite)
+    _, result = run_one_point(spec | sizes, out, overwrite)
     fields = {"chance": "chance", "stderr": "chance_stderr", "effective_runs": "effective_runs"}
     fields |= {"regret": "final_regret", "regret_stderr": "final_stderr"}
     fields |= {"tail_exponent": "tail_exponent", "problem": "problem"}

@@ -13,9 +13,9 @@ from klx._capabilities import offered
 from klx._checks import no_gradient, whole_number
 from klx._errors import InputError
 from klx._pytree import pytree
+from klx._runtime.dispatch import host_device, in_float64, require_host
 from klx.arms import Arms
 from klx.arms.base import is_prior
-from klx.engines.dispatch import host_device, in_float64, require_host
 from klx.engines.exact_late import carry_late_law
 from klx.engines.precision import check_precision
 from klx.engines.problem import check_players, checkpoints

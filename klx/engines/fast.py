@@ -17,7 +17,7 @@ from klx.engines.strides.table import table_of
 _SHORTEST = 128
 # After strides have failed to pay, rounds are played for this many times the time that was lost;
 # but strides grow longer with t, so they are tried again by the time that it has doubled.
-_PENANCE = 16
+_BACK_OFF = 16
 
 
 class Effort(NamedTuple):
@@ -44,7 +44,7 @@ def play_fast(
         goal = jnp.where(stop - now.t > now.t // 2 + _SHORTEST, now.t + now.t // 2, stop)
         goal = jnp.where(is_time, goal, now.t)
         now, turns = stride_until(runs, pace, table, now, goal)
-        pause = jnp.clip(_PENANCE * turn_cost(runs, pace) * turns, now.t / 8, now.t)
+        pause = jnp.clip(_BACK_OFF * turn_cost(runs, pace) * turns, now.t / 8, now.t)
         later = now.t + jnp.minimum(pause.astype(jnp.int32), times[-1] - now.t)
         retry = jnp.where(now.t < goal, later, effort.retry)
         end = jnp.where(now.t < retry, jnp.minimum(retry, stop), jnp.where(is_time, now.t, stop))

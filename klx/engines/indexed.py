@@ -27,7 +27,7 @@ def index_with_series(policy: AnyPolicy, axes: int | None = None) -> KLIndex | N
     return index if index is not None and has_series(index.family) else None
 
 
-def counts_coins(index: Any, arms: Any) -> bool:
+def counts_binary(index: Any, arms: Any) -> bool:
     """Whether the index adds up rewards of 0 or 1, whose sums are exact."""
     return offered(arms, "reward_law") == "bernoulli" and not index.unit
 
@@ -56,7 +56,7 @@ class Indexed:
         self.scaling = self.policy.unit
         reads = dependencies(_in_first_lane(self.policy.g, block.policy_axes))
         self.moves, self.by_arm = "t" in reads, "n" in reads
-        self.on_coins = counts_coins(self.policy, block.environment.arms)
+        self.is_binary = counts_binary(self.policy, block.environment.arms)
 
     def start(self) -> Counts:
         shape = self.arms, self.block.lanes

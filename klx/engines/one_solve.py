@@ -63,7 +63,7 @@ def _pull(runs: Indexed, now: Counts, arm: Array) -> tuple[Counts, Array, Array]
     earlier = pick(now.pulls, arm)
     reward = runs.reward(arm, earlier)
     pulled, total = one_hot(arm, runs.arms), pick(now.sums.total, arm)
-    if runs.on_coins:
+    if runs.is_binary:
         total, errors = settled(total + reward), now.sums.error
     else:
         own = Sum(total, pick(now.sums.error, arm)).add(settled(reward))

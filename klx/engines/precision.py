@@ -57,6 +57,6 @@ def _limits(policy: AnyPolicy, arms: Any, horizon: int, traced: bool) -> Iterato
                 lost = ((size > 0) & (size < info.tiny)) | ((size > info.max) & (size < np.inf))
                 yield lost.any(), "a number of the policy is too small or too large to be held"
         if (function := getattr(policy, "_function_to_check", lambda: None)()) is not None:
-            on_coins = offered(getattr(policy, "family", None), "two_outcomes")
-            most = _FLOAT32_RADIUS if on_coins and info.bits == 32 else np.inf
+            is_binary = offered(getattr(policy, "family", None), "two_outcomes")
+            most = _FLOAT32_RADIUS if is_binary and info.bits == 32 else np.inf
             yield from limits_of(function, len(arms), horizon, most)

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     pace: Pace | None = None
 
 
-def pose(
+def make_problem(
     policy: AnyPolicy, arms: Any, key: Any, horizon: Any, runs: Any, at: Any, first_run: Any = 0
 ) -> Problem:
     """The problem, unless it cannot be played round by round."""

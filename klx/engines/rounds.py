@@ -11,13 +11,13 @@ from klx._capabilities import offered
 from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._numerics import tolerant
+from klx._runtime.driver import lanes_for, over_runs, room_of
 from klx.arms import Arms
 from klx.engines.block import Block
-from klx.engines.driver import lanes_for, over_runs, room_of
 from klx.engines.fast import play_fast
 from klx.engines.indexed import index_with_series
 from klx.engines.loop import play_plain
-from klx.engines.problem import Problem, check_numbers, pose
+from klx.engines.problem import Problem, check_numbers, make_problem
 from klx.engines.recorders import Recorder
 from klx.engines.result import Result
 from klx.engines.strides.pace import is_bounded, is_worth_compiling
@@ -115,7 +115,7 @@ def record(
     if not isinstance(recorder, Recorder):
         raise InputError(f"the first argument must be a klx.Recorder, not {quote(recorder)}")
     check_numbers(recorder)
-    problem = pose(policy, arms, key, horizon, runs, at, first_run)
+    problem = make_problem(policy, arms, key, horizon, runs, at, first_run)
     # Under `jit` or `vmap` the program may be called many times, so the job's size is unknown.
     rounds = len(problem.run_ids) * problem.horizon
     if not is_traced(problem) and not is_worth_compiling(problem.horizon, rounds):

@@ -13,7 +13,7 @@ from klx._pytree import pytree
 from klx.arms import Arms
 from klx.engines.block import Block
 from klx.engines.loop import play_plain
-from klx.engines.problem import MAX_RUNS, Problem, pose
+from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.engines.recorders import Recorder, Round
 from klx.environments import Environment
 from klx.environments.changing import is_changing
@@ -108,7 +108,7 @@ def trace(
                2    0          1  1.58871    0.588705
     """
     run = run if is_traced(run) else whole_number(run, "run", 0, MAX_RUNS)
-    problem = pose(policy, arms, key, horizon, 1, [], run)
+    problem = make_problem(policy, arms, key, horizon, 1, [], run)
     most = MAX_ENTRIES // len(arms)
     horizon = whole_number(problem.horizon, f"a trace's horizon on {len(arms)} arms", 1, most)
     return _trace(problem._replace(times=np.arange(1, horizon + 1)))

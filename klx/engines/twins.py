@@ -14,7 +14,7 @@ from klx.environments import Account
 
 
 @lanes_last
-def shaken(g: Array, n: Array, factor: Array, h: Array, word: Array) -> Array:
+def perturbed(g: Array, n: Array, factor: Array, h: Array, word: Array) -> Array:
     """g × factor × (1 + h ε), where the word gives a random sign ε to each count n."""
     # Every arm needs its sign in every round, so this is a short hash and not a generator.
     bits = word + n.astype(jnp.int32).astype(jnp.uint32) * jnp.uint32(0x9E3779B9)

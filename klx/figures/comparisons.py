@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 import klx
+from klx._runtime.threads import cores, in_threads
 from klx.engines.problem import checkpoints
-from klx.engines.threads import cores, in_threads
 from klx.plots.curves import bound, curve, with_errors
 from klx.plots.style import GREY, INK, colour_of, label, legend_below
 from klx.policies.base import AnyPolicy

@@ -113,10 +113,10 @@ class Method:
         if self.family is None and arms.family is None:
             raise InputError("these arms have no family of their own: give the method one")
         family, sampling = self.family or arms.family, self.sampling
-        on_coins = offered(arms, "reward_law") == "bernoulli" and offered(family, "two_outcomes")
+        is_binary = offered(arms, "reward_law") == "bernoulli" and offered(family, "two_outcomes")
         if isinstance(sampling, AsPolicyDoes):
             sampling = AsPolicyDoes(suited(sampling.policy, arms))
-        beta = self._threshold(bool(on_coins) and self.epsilon is None)
+        beta = self._threshold(bool(is_binary) and self.epsilon is None)
         return dataclasses.replace(self, sampling=sampling, family=family, threshold=beta)
 
     def check(self, arms: Arms, delta: Any, most: int) -> None:
@@ -241,11 +241,11 @@ class Method:
     def _rewards_taken(self) -> tuple[Any, Any, str]:
         return *self._family.mean_range, f"the {type(self._family).__name__} kl"
 
-    def _threshold(self, on_coins: bool) -> Any:
+    def _threshold(self, is_binary: bool) -> Any:
         beta = (
             self.threshold
             if self.threshold is not None
-            else self.stopping.proved_threshold(on_coins)
+            else self.stopping.proved_threshold(is_binary)
         )
         if beta is None:
             raise InputError(f"no threshold is proved for {type(self.stopping).__name__}: give one")

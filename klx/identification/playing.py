@@ -15,9 +15,9 @@ from klx._estimate import Estimate, share_interval
 from klx._kernels.over_arms import next_reward
 from klx._numerics import tolerant
 from klx._pytree import pytree
+from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
 from klx.arms.base import is_prior
-from klx.engines.driver import lanes_for, over_runs
 from klx.engines.precision import check_precision, is_precise
 from klx.engines.problem import MAX_HORIZON, check_key, check_numbers, run_numbers
 from klx.engines.relay import relay

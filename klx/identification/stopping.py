@@ -121,7 +121,7 @@ class StoppingRule:
         """
         raise NotImplementedError
 
-    def proved_threshold(self, on_coins: bool) -> Any:
+    def proved_threshold(self, is_binary: bool) -> Any:
         """A threshold that keeps the chance of error below delta; None if none is known."""
         return None
 
@@ -131,7 +131,7 @@ class Chernoff(StoppingRule):
     """Stop when every rival's Z exceeds the threshold, and name the arm with the largest mean.
 
     Examples:
-        >>> print(Chernoff().proved_threshold(on_coins=True).text)
+        >>> print(Chernoff().proved_threshold(is_binary=True).text)
         log(2 * t * (K - 1) / delta)
     """
 
@@ -142,9 +142,11 @@ class Chernoff(StoppingRule):
         named, challenger = is_arm(leader, weakness), argmax_by_word(weakness, words[1])
         return Standing(-largest(weakness) - level, named, leader, challenger, evidence.live)
 
-    def proved_threshold(self, on_coins: bool) -> Any:
+    def proved_threshold(self, is_binary: bool) -> Any:
         return (
-            thresholds.threshold(thresholds.ON_COINS) if on_coins else thresholds.MixtureThreshold()
+            thresholds.threshold(thresholds.ON_COINS)
+            if is_binary
+            else thresholds.MixtureThreshold()
         )
 
 
@@ -192,7 +194,7 @@ class Separation(StoppingRule):
         margin = jnp.where(hope < low, jnp.inf, margin)
         return Standing(margin, named, leader, argmax_by_word(hopes, words[1]), live)
 
-    def proved_threshold(self, on_coins: bool) -> Any:
+    def proved_threshold(self, is_binary: bool) -> Any:
         return thresholds.threshold(thresholds.FOR_BOUNDS)
 
 
@@ -204,7 +206,7 @@ class Elimination(StoppingRule):
     It needs every live arm to be drawn in each round, as `RoundRobin` does.
 
     Examples:
-        >>> print(Elimination().proved_threshold(on_coins=False).text)
+        >>> print(Elimination().proved_threshold(is_binary=False).text)
         log(11.1 * K * r^1.1 / delta)
     """
 
@@ -221,5 +223,5 @@ class Elimination(StoppingRule):
             margin = floor + evidence.epsilon - largest(jnp.where(live & ~named, bounds, -jnp.inf))
         return Standing(margin, named, leader, worst, live)
 
-    def proved_threshold(self, on_coins: bool) -> Any:
+    def proved_threshold(self, is_binary: bool) -> Any:
         return thresholds.threshold(thresholds.FOR_RACING)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from klx._checks import is_traced, no_gradient, whole_number
 from klx._errors import InputError
 from klx._pytree import pytree
-from klx.engines.driver import Progress, lanes_for, over_runs
+from klx._runtime.driver import Progress, lanes_for, over_runs
 from klx.engines.problem import check_key, checkpoints
 from klx.engines.result import Sampled
 from klx.mdp.planning import UCRL

@@ -73,11 +73,11 @@ class EmpiricalKLUCB(WithG, _EmpiricalPolicy):
 
     def suited_to(self, arms: Arms) -> Policy:
         # On rewards of 0 and 1 the two indices are one number, and kl-UCB has faster engines.
-        on_coins = self.points is None and offered(arms, "reward_law") == "bernoulli"
-        as_kl_ucb = offered(self, "_kl_ucb_on_coins")
-        return as_kl_ucb() if on_coins and as_kl_ucb else super().suited_to(arms)
+        is_binary = self.points is None and offered(arms, "reward_law") == "bernoulli"
+        as_kl_ucb = offered(self, "_as_bernoulli_kl_ucb")
+        return as_kl_ucb() if is_binary and as_kl_ucb else super().suited_to(arms)
 
-    def _kl_ucb_on_coins(self) -> Policy:
+    def _as_bernoulli_kl_ucb(self) -> Policy:
         return kl_ucb(self.g)
 
     @compiled_when_live

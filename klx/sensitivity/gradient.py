@@ -14,7 +14,7 @@ from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._pytree import pytree
 from klx.arms import Arms
-from klx.engines.problem import Problem, pose
+from klx.engines.problem import Problem, make_problem
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import paired, splits
@@ -168,7 +168,7 @@ def expected_regret(
         0.8
     """
     method, scale = check_method(method, policy, arms, half_widths), check_scale(scale)
-    problem = pose(opened(policy), arms, key, horizon, runs, [], first_run)
+    problem = make_problem(opened(policy), arms, key, horizon, runs, [], first_run)
     return _mean_regret(method, problem, scale, half_widths)
 
 
@@ -233,7 +233,7 @@ def regret_slopes(
         0.8 ± 0.02
     """
     method, scale = check_method(method, policy, arms, half_widths), check_scale(scale)
-    problem = pose(policy, arms, key, horizon, runs, [], first_run)
+    problem = make_problem(policy, arms, key, horizon, runs, [], first_run)
     if of == "arms":
         return Slopes(*_regret(problem), *slopes_in_arms(problem), None, None)
     constants = Constants.of(knobs_of(policy, of))

@@ -11,9 +11,9 @@ from jax import Array
 from klx._checks import positive, require, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
+from klx._runtime.dispatch import require_host
 from klx.arms import Arms
-from klx.engines.dispatch import require_host
-from klx.engines.problem import pose
+from klx.engines.problem import make_problem
 from klx.exploration.table import crowded_at_the_end
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
@@ -128,7 +128,7 @@ def sensitivity_map(
     require_host("sensitivity_map", (policy, arms, key, scale, h))
     splits.check_splittable(policy, arms)
     scale, bins = check_scale(scale), whole_number(bins, "bins", 1, MAX_BINS)
-    problem = pose(policy, arms, key, horizon, whole_number(runs, "runs", 2, 2**31 - 1), [])
+    problem = make_problem(policy, arms, key, horizon, whole_number(runs, "runs", 2, 2**31 - 1), [])
     if problem.horizon == len(arms):
         raise InputError("the horizon equals the number of arms, so g is never used")
     if h is not None:

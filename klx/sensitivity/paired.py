@@ -9,8 +9,8 @@ from jax import Array
 from klx._capabilities import offered
 from klx._estimate import Estimate
 from klx._pytree import pytree
-from klx.engines.dispatch import for_each
-from klx.engines.driver import lanes_for, mean_over_runs, room_of, side_by_side
+from klx._runtime.dispatch import for_each
+from klx._runtime.driver import lanes_for, mean_over_runs, room_of, side_by_side
 from klx.engines.problem import Problem
 from klx.engines.recorders import Recorder
 from klx.engines.rounds import play, record_runs

@@ -28,11 +28,11 @@ from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._pytree import pytree
 from klx._random import uniform_from
-from klx.engines.dispatch import host_device, until
-from klx.engines.driver import even_width, lanes_for, mean_over_runs, over_runs
+from klx._runtime.dispatch import host_device, until
+from klx._runtime.driver import even_width, lanes_for, mean_over_runs, over_runs
 from klx.engines.problem import Problem
 from klx.engines.rounds import record_block
-from klx.engines.twins import LastParting, Parting, shaken
+from klx.engines.twins import LastParting, Parting, perturbed
 from klx.environments.base import as_environment
 from klx.environments.streams import Streams
 from klx.exploration.calling import evaluate, reads_all_arms
@@ -76,7 +76,7 @@ class _Shaken:
     word: Array
 
     def __call__(self, t: Array, n: Array, T: Array, K: Array) -> Array:
-        return shaken(evaluate(self.g, t, n, T, K), n, self.factor, self.h, self.word)
+        return perturbed(evaluate(self.g, t, n, T, K), n, self.factor, self.h, self.word)
 
 
 def check_splittable(policy: AnyPolicy, arms: Any) -> None:

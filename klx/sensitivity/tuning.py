@@ -14,8 +14,7 @@ from jax import Array, lax
 from klx._checks import quote, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx.arms import Arms
-from klx.engines.dispatch import (
+from klx._runtime.dispatch import (
     compiler_options,
     for_each,
     in_float64,
@@ -23,8 +22,9 @@ from klx.engines.dispatch import (
     strongly_typed,
     structure,
 )
-from klx.engines.driver import Progress, side_by_side
-from klx.engines.problem import MAX_RUNS, Problem, pose
+from klx._runtime.driver import Progress, side_by_side
+from klx.arms import Arms
+from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.environments.base import laws_in
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import paired, splits
@@ -165,7 +165,9 @@ def tune(
     test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
     knobs: Any = policy if isinstance(policy, Settings) else None
     policy = turned(policy, knobs) if knobs else policy
-    problems = [pose(policy, one, key, horizon, max(runs, test_runs), []) for one in instances]
+    problems = [
+        make_problem(policy, one, key, horizon, max(runs, test_runs), []) for one in instances
+    ]
     constants = Constants.of(knobs or knobs_of(policy, of))
     many = len(constants.values) > _FEW_CONSTANTS
     if method is None:

@@ -15,11 +15,11 @@ from klx._capabilities import offered
 from klx._checks import as_floats, quote, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
+from klx._runtime.dispatch import require_host
+from klx._runtime.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
 from klx.arms import Arms
 from klx.arms.base import MAX_ARMS, is_prior
-from klx.engines.dispatch import require_host
-from klx.engines.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
-from klx.engines.problem import MAX_RUNS, Problem, check_problem, pose
+from klx.engines.problem import MAX_RUNS, Problem, check_problem, make_problem
 from klx.engines.rounds import play
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
@@ -144,7 +144,7 @@ def worst_case(
     if not isinstance(arms, Arms):
         arms = laws.BernoulliPrior(whole_number(arms, "the number of arms", 2, MAX_ARMS))
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
-    problem = pose(policy, arms, key, horizon, runs, [])
+    problem = make_problem(policy, arms, key, horizon, runs, [])
     make, (low, high) = _space(arms, between)
     horizon, count = problem.horizon, len(arms)
     for end in (low, high):

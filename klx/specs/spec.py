@@ -15,7 +15,7 @@ import numpy as np
 from klx._checks import quote, whole_number
 from klx._errors import InputError
 from klx._files import read_text
-from klx.engines.table import ENGINES
+from klx.engines.registry import ENGINES
 from klx.specs.syntax import Numbers, choose
 
 MOST_CELLS = 1_000_000

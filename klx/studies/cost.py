@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from klx.engines.dispatch import structure
+from klx._runtime.dispatch import structure
 from klx.studies import plan
 from klx.studies.runner import SHARED_BYTES, Runner, runner_for
 from klx.studies.study import Study
@@ -46,7 +46,7 @@ def _cost_of_section(study: Study) -> Cost:
             points = (study.points[place] for place in group)
             costs = {point.identity(index): point.cells[index].cost for point in points}.values()
             seconds += pace.get(form, 0) * sum(costs) * blocks * shape.width
-    seconds /= min(shape.hands, chunks)
+    seconds /= min(shape.workers, chunks)
 
     in_flight = shape.threads * shape.jobs * shape.width
     memory = in_flight * plan.bytes_per_run(

@@ -12,8 +12,8 @@ import numpy as np
 
 from klx._estimate import share_interval
 from klx.engines.problem import Problem
+from klx.engines.registry import Engine
 from klx.engines.result import Result
-from klx.engines.table import Engine
 from klx.identification import thresholds
 from klx.identification.playing import Asked, ask, doubts, least_draws, play_block
 from klx.results.statistics import LEVELS, estimates

@@ -18,7 +18,7 @@ import klx
 from klx._capabilities import offered
 from klx._checks import quote
 from klx._errors import InputError
-from klx.engines.dispatch import structure
+from klx._runtime.dispatch import structure
 from klx.engines.problem import Problem
 from klx.policies.closed_forms import UCBV, UCBTuned
 from klx.policies.posterior import Thompson
@@ -108,13 +108,13 @@ def _may_have_changed(revision: int, point: Point, index: int) -> bool:
     policy = point.cells[index].policy
     if revision != 1 or policy is None:
         return revision != REVISION and policy is not None
-    on_coins = getattr(point.arms, "reward_law", None) == "bernoulli"
+    is_binary = getattr(point.arms, "reward_law", None) == "bernoulli"
     inner = getattr(policy, "policy", policy)
     return bool(
         # Each arm now has its own variance in the policy's kl, and its own origin for squares.
         np.ndim(getattr(point.arms, "variance", 0))
         or any(map(np.ndim, jax.tree.leaves(getattr(policy, "family", None))))
-        or (isinstance(inner, UCBV | UCBTuned) and not on_coins)
+        or (isinstance(inner, UCBV | UCBTuned) and not is_binary)
         # Beta posteriors are drawn by another sampler, of the same law.
         or (isinstance(inner, Thompson) and offered(inner.family, "conjugate_prior") == "beta")
         # Gaps this small were rounded to 0.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from klx.engines.dispatch import host_device
-from klx.engines.driver import even_width, hands_and_threads, lanes_for, room_of, side_by_side
+from klx._runtime.dispatch import host_device
+from klx._runtime.driver import even_width, lanes_for, room_of, side_by_side, workers_and_threads
 from klx.engines.strides.pace import Pace, is_worth_compiling, pace_for, takes_strides
 from klx.engines.strides.table import table_bytes
 from klx.results.sums import MOST_RUNS
@@ -33,7 +33,7 @@ _LEAST_TABLE_LANES = 128
 class Shape(NamedTuple):
     """A chunk is `jobs` jobs of `width` runs.
 
-    Each process keeps `threads` chunks going, and all of them together have `hands` cores or
+    Each process keeps `threads` chunks going, and all of them together have `workers` cores or
     accelerators to play them on. With `table`, the jobs of a chunk are the same runs on the same
     arms, and read one table of rewards.
     """
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
     width: int
     jobs: int
     threads: int
-    hands: int
+    workers: int
     table: bool = False
 
 
@@ -70,23 +70,23 @@ def shape_for(study: Study, platform: str, devices: int) -> Shape:
     room = max(room_of(study.points[group[0]]) for group in study.groups)
     lanes = lanes_for(study.layout.arms, platform, room) if any(study.traceable) else _HOST_LANES
     lanes = min(lanes, max(budget // bytes_per_run(study.layout.times, study.layout.arms), 1))
-    hands, threads = hands_and_threads(platform, devices)
-    hands *= jax.process_count()
-    if sizes := _sizes_with_table(study, platform, lanes, hands):
-        return Shape(*sizes, threads, hands, table=True)
+    workers, threads = workers_and_threads(platform, devices)
+    workers *= jax.process_count()
+    if sizes := _sizes_with_table(study, platform, lanes, workers):
+        return Shape(*sizes, threads, workers, table=True)
     points = sum(map(len, study.groups))
     # With few points, cut their runs so that every hand has an equal share.
-    shares = hands // math.gcd(hands, points) if points < 4 * hands else 1
+    shares = workers // math.gcd(workers, points) if points < 4 * workers else 1
     width = even_width(study.spec.runs, min(lanes, MOST_RUNS), shares)
     blocks = math.ceil(study.spec.runs / width)
-    wanted = min(max(map(len, study.groups)) * blocks, math.ceil(points * blocks / hands))
+    wanted = min(max(map(len, study.groups)) * blocks, math.ceil(points * blocks / workers))
     room = min(side_by_side(width, study.layout.arms, platform), max(lanes // width, 1))
     jobs = min(room, wanted) if all(study.traceable) and study.side_by_side else 1
-    return Shape(width, jobs, threads, hands)
+    return Shape(width, jobs, threads, workers)
 
 
 def _sizes_with_table(
-    study: Study, platform: str, lanes: int, hands: int
+    study: Study, platform: str, lanes: int, workers: int
 ) -> tuple[int, int] | None:
     """Return a width and a number of jobs for chunks that share a table, if a table would pay."""
     if not all(study.traceable) or not pace_of(study, platform):
@@ -104,7 +104,9 @@ def _sizes_with_table(
     # A table draws every reward of every arm, where a cell alone would draw only those it takes.
     jobs = math.ceil(cells / math.ceil(cells / (_TILE if platform == "cpu" else lanes)))
     room = (_CPU_TABLE_BYTES if platform == "cpu" else _ACCELERATOR_BYTES) // max(per_run, 1)
-    most = min(lanes // jobs, room, MOST_RUNS, math.ceil(study.spec.runs * len(instances) / hands))
+    most = min(
+        lanes // jobs, room, MOST_RUNS, math.ceil(study.spec.runs * len(instances) / workers)
+    )
     width = min(2 ** (int(most).bit_length() - 1), even_width(study.spec.runs, MOST_RUNS))
     pays = per_run and jobs >= 2 * study.layout.arms and width * jobs >= _LEAST_TABLE_LANES
     return (width, jobs) if pays and most >= 1 else None

@@ -18,12 +18,12 @@ import numpy as np
 from jax.sharding import SingleDeviceSharding
 
 from klx._errors import InputError
-from klx.engines.dispatch import compiler_options, host_device
-from klx.engines.driver import VECTOR, Crew, even_width, over_jobs
+from klx._runtime.dispatch import compiler_options, host_device
+from klx._runtime.driver import VECTOR, DevicePool, even_width, over_jobs
+from klx._runtime.threads import Memo, in_threads
 from klx.engines.problem import Problem
+from klx.engines.registry import Engine
 from klx.engines.strides.pace import Pace, takes_strides
-from klx.engines.table import Engine
-from klx.engines.threads import Memo, in_threads
 from klx.policies.base import AnyPolicy
 from klx.results.sums import Layout, add_up
 from klx.studies.ledger import Entry, Job
@@ -46,11 +46,11 @@ class Runner:
 
     def __init__(self, study: Study, shape: Shape, devices: list[Any], code: Any = None) -> None:
         self.study, self.shape = study, shape
-        self._crew, self._form = Crew(devices, shape.threads), (devices[0].platform, code)
+        self._pool, self._form = DevicePool(devices, shape.threads), (devices[0].platform, code)
         self._adder = adder(study.layout)
         # A program runs where its key is, since its other arguments are NumPy's.
         self._key = jax.random.key(study.spec.seed)
-        self._keys = {place: jax.device_put(self._key, place) for place in self._crew.places}
+        self._keys = {place: jax.device_put(self._key, place) for place in self._pool.places}
         chunk_bytes = shape.jobs * shape.width * study.layout.times * (study.layout.arms + 1) * 8
         self._shared = Memo(max(SHARED_BYTES // chunk_bytes, sum(study.is_shared)))
         self._pace = pace_of(study, devices[0].platform)
@@ -83,12 +83,12 @@ class Runner:
         def count(policy: int, place: Any, baseline: Any) -> Any:
             pulls, regret = runs_of(policy, place)
             arguments = self.to_add(jobs, pulls, regret, baseline)
-            rows = self._crew.program(self._adder, arguments, place)(*arguments)
+            rows = self._pool.program(self._adder, arguments, place)(*arguments)
             sums[:, policy] = np.asarray(rows)[: len(chunk)]
             return regret
 
         baseline = None
-        with self._crew.a_free_device() as place:
+        with self._pool.a_free_device() as place:
             for policy in self._to_be_played(chunk):
                 if self._engine(chunk, policy).traceable:
                     regret = count(policy, place, baseline)
@@ -113,7 +113,7 @@ class Runner:
 
     def seconds(self, point: int, policy: int, rounds: int) -> float:
         """Time one core or device on the first rounds of a cell, for each run of a chunk."""
-        shape, place = self.shape, self._crew.places[0]
+        shape, place = self.shape, self._pool.places[0]
         jobs = self._jobs_of(policy, self._padded([Job(point, 0, min(shape.width, VECTOR))]))
         start = time.perf_counter()
         jax.block_until_ready(self._play(policy, jobs, place, rounds))
@@ -169,7 +169,7 @@ class Runner:
         return self.study.ENGINES.get(self.study.points[jobs[0].point].cells[policy].engine)
 
     def _player(self, engine: Engine, arguments: tuple[Any, ...], place: Any) -> Any:
-        return self._crew.program(player(engine.play, *self._form), arguments, place)
+        return self._pool.program(player(engine.play, *self._form), arguments, place)
 
     def _play(self, policy: int, jobs: list[Job], place: Any, stop: int = 0) -> Any:
         """Return the pulls and the regret of the jobs, each padded to the width of the shape."""

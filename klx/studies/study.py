@@ -13,10 +13,10 @@ import psutil
 
 from klx._checks import quote, whole_number
 from klx._errors import InputError, PrecisionError
+from klx._runtime.dispatch import structure
 from klx.arms.base import is_prior
-from klx.engines.dispatch import structure
 from klx.engines.problem import checkpoints
-from klx.engines.table import ENGINES, Engine, choose_engine
+from klx.engines.registry import ENGINES, Engine, choose_engine
 from klx.environments.base import as_environment, laws_in
 from klx.environments.changing import is_changing
 from klx.exploration.calling import VARIABLES

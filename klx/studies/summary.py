@@ -15,7 +15,7 @@ from klx._capabilities import offered
 from klx._checks import quote
 from klx._estimate import Estimate
 from klx.arms.base import is_prior
-from klx.engines.table import ENGINES
+from klx.engines.registry import ENGINES
 from klx.environments.base import as_environment
 from klx.environments.changing import changes_of, is_changing
 from klx.results.statistics import LEVELS, estimates

@@ -15,7 +15,7 @@ import numpy as np
 
 from klx._checks import quote
 from klx._errors import InputError
-from klx.engines.threads import in_threads
+from klx._runtime.threads import in_threads
 from klx.results.sums import Layout, carry, recast
 from klx.specs.spec import read_spec
 from klx.studies import cluster, plan
@@ -79,10 +79,10 @@ def sweep(
         >>> result.regret.dims
         ('policy', 'c', 'gap', 'time')
     """
-    return conduct(study_of(read_spec(spec)), out, overwrite, progress)
+    return run_study(study_of(read_spec(spec)), out, overwrite, progress)
 
 
-def conduct(
+def run_study(
     study: Study,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,

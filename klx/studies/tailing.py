@@ -13,7 +13,7 @@ import numpy as np
 
 from klx._errors import InputError
 from klx.engines import rounds
-from klx.engines.table import Engine
+from klx.engines.registry import Engine
 from klx.policies.optimistic import kl_index_of
 from klx.studies.ledger import Entry, Job
 from klx.studies.plan import Shape
@@ -72,7 +72,7 @@ class Tailing(Study):
 
     def shape(self) -> Shape:
         # The driver spreads each cell's runs over the cores and devices.
-        return Shape(self.spec.runs, jobs=1, threads=1, hands=1)
+        return Shape(self.spec.runs, jobs=1, threads=1, workers=1)
 
     def runner(self, shape: Shape) -> "WholeCells":
         return WholeCells(self, shape)

@@ -10,9 +10,9 @@ from jax import Array
 from klx._checks import as_floats, require, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
+from klx._runtime.dispatch import require_host
+from klx._runtime.driver import Progress
 from klx.arms import Arms
-from klx.engines.dispatch import require_host
-from klx.engines.driver import Progress
 from klx.engines.problem import MAX_RUNS, Problem, check_key, check_problem
 from klx.policies.base import AnyPolicy, suited
 from klx.tails import mixture

@@ -8,7 +8,8 @@ import pytest
 import xarray
 
 import klx
-from klx.engines import driver, rounds
+from klx._runtime import driver
+from klx.engines import rounds
 from klx.specs.spec import read_spec
 from klx.studies import cluster, load, plan, sweep
 from klx.studies.ledger import Ledger

@@ -15,8 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import klx
-from klx.engines import driver, rounds
-from klx.engines.table import ENGINES
+from klx._runtime import driver
+from klx.engines import rounds
+from klx.engines.registry import ENGINES
 from klx.results.ranking import rank
 from klx.specs.spec import read_spec
 from klx.studies import load, plan, runner, sweep

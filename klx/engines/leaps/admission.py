@@ -8,9 +8,9 @@ import numpy as np
 from klx._capabilities import offered
 from klx._checks import quote, whole_number
 from klx._errors import InputError
+from klx._runtime.dispatch import host_device, require_host
 from klx.arms import Arms
 from klx.arms.base import is_prior
-from klx.engines.dispatch import host_device, require_host
 from klx.engines.leaps.cost import steps_per_run
 from klx.engines.precision import check_precision
 from klx.engines.problem import MAX_RUNS, check_players

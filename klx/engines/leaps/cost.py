@@ -11,8 +11,8 @@ import numpy as np
 
 from klx._capabilities import offered
 from klx.arms import Arms
+from klx.checks.promises import FAMILY_OF_LAW
 from klx.engines.leaps.lanes import survey_in_leaps
-from klx.engines.promises import FAMILY_OF_LAW
 from klx.exploration.intervals import Interval
 from klx.policies.optimistic import KLUCB
 

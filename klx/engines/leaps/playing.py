@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 
 from klx._errors import InputError
+from klx._runtime.dispatch import compiler_options, host_device, in_float64, require_host
+from klx._runtime.driver import even_width, over_blocks
+from klx._runtime.threads import cores, is_abandoned
 from klx.arms import Arms
-from klx.engines.dispatch import compiler_options, host_device, in_float64, require_host
-from klx.engines.driver import even_width, over_blocks
 from klx.engines.leaps.admission import MAX_RUN_STEPS, as_kl_ucb, check_leap
 from klx.engines.leaps.lanes import Course, Lanes, Records, advance, restart
 from klx.engines.problem import Problem, check_key, checkpoints, run_numbers
 from klx.engines.result import Result
-from klx.engines.threads import cores, is_abandoned
 from klx.environments.base import regret_of
 from klx.policies.base import AnyPolicy, suited
 

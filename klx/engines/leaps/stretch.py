@@ -72,8 +72,8 @@ def open_stretch(arms: Arms, *known: Array) -> Stretch:
 def leap_once(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
     """One draw in each moving lane."""
     keys, size = _keys(streams, now), jnp.maximum(now.size, 1)
-    if _on_coins(arms):
-        after = _leap_on_coins(arms, keys, now)
+    if _is_bernoulli(arms):
+        after = _leap_bernoulli(arms, keys, now)
     elif offered(arms, "reward_law") == "poisson":
         after = _moved(arms, now, size, jax.vmap(sampling.poisson)(keys, size * now.mean))
     else:
@@ -88,7 +88,7 @@ def turn_back(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
     Give each round of the block a uniform time. The k-th of F failures falls at a time whose law is
     Beta(k, F - k + 1), and each success comes before it with that chance.
     """
-    if not _on_coins(arms):
+    if not _is_bernoulli(arms):
         return now
     back = now.overrun > 0
     # The other lanes get a shape at which the sampler hardly ever needs a second try.
@@ -101,7 +101,7 @@ def turn_back(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
     )
 
 
-def _leap_on_coins(arms: Arms, keys: Array, now: Stretch) -> Stretch:
+def _leap_bernoulli(arms: Arms, keys: Array, now: Stretch) -> Stretch:
     """One try at a binomial draw. A lane that is rejected stays, and tries again next time."""
     u, v = (settled(jax.vmap(uniform, (0, None))(keys, index)) for index in range(2))
     back, spare = now.share > 0, now.spare
@@ -122,13 +122,13 @@ def _moved(arms: Arms, now: Stretch, pulls: Array, reward: Array) -> Stretch:
 
 def _size(arms: Arms, now: Stretch, spare: Array) -> Array:
     size = spare
-    if _on_coins(arms):
+    if _is_bernoulli(arms):
         failures = (jnp.sqrt(spare) - _CAUTION / 2) ** 2
         size = jnp.maximum(spare, jnp.floor(failures / (1 - now.mean)))
     return jnp.minimum(size, now.end - now.pulls)
 
 
-def _on_coins(arms: Arms) -> bool:
+def _is_bernoulli(arms: Arms) -> bool:
     return offered(arms, "reward_law") == "bernoulli"
 
 

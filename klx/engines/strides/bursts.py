@@ -25,7 +25,7 @@ def stride_by_burst(runs: Indexed, leader: Leader, start: Sum, burst: int) -> tu
         taken += certain
     taken = settled(jnp.minimum(taken, leader.window))
 
-    if runs.on_coins:
+    if runs.is_binary:
         gain = sum(jnp.where(place < taken, reward, 0) for place, reward in enumerate(rewards))
         return taken, Sum(settled(start.total + gain), start.error)
     for place, reward in enumerate(rewards):

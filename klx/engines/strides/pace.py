@@ -7,7 +7,7 @@ import jax
 
 from klx._capabilities import offered
 from klx._pytree import pytree, static
-from klx.engines.driver import VECTOR
+from klx._runtime.driver import VECTOR
 from klx.environments.base import as_environment
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited

@@ -51,7 +51,7 @@ def stride_until(
             taken, after = stride_by_burst(group, leader, before, pace.burst)
         taken, leads = taken.astype(jnp.int32), one_hot(leader.arm, runs.arms)
         sums = select(leads, after, now.sums)
-        sums = Sum(sums.total, now.sums.error) if runs.on_coins else sums
+        sums = Sum(sums.total, now.sums.error) if runs.is_binary else sums
         in_vain = (leader.floor == jnp.inf) & (leader.window > 4)
         reach = jnp.where(in_vain, jnp.floor(leader.window / 4), jnp.minimum(2 * reach, longest))
         pulls = now.pulls + jnp.where(leads, taken, 0)

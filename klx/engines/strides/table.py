@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from klx._kernels.lanes import settled
 from klx._numerics import Sum
-from klx.engines.indexed import Indexed, counts_coins
+from klx.engines.indexed import Indexed, counts_binary
 from klx.engines.strides.survey import Leader
 from klx.environments.base import as_environment
 from klx.policies.base import AnyPolicy, suited
@@ -35,8 +35,8 @@ class Table(NamedTuple):
 
 def table_bytes(policy: AnyPolicy, arms: Any, pulls: int) -> float:
     """The memory of one run's table, with that of the draws from which it is made."""
-    on_coins = counts_coins(kl_index_of(suited(policy, arms)), as_environment(arms).arms)
-    return len(arms) * pulls * (4 / _BITS if on_coins else 3 * jnp.result_type(float).itemsize)
+    is_binary = counts_binary(kl_index_of(suited(policy, arms)), as_environment(arms).arms)
+    return len(arms) * pulls * (4 / _BITS if is_binary else 3 * jnp.result_type(float).itemsize)
 
 
 def table_of(runs: Indexed, pulls: int) -> Table:
@@ -58,7 +58,7 @@ def table_of(runs: Indexed, pulls: int) -> Table:
         return bits << _BITS | (jnp.cumsum(wins, dtype=jnp.int32) - wins) & LONGEST
 
     rows = jnp.arange(runs.block.lanes * runs.arms, dtype=jnp.int32)
-    if runs.on_coins:
+    if runs.is_binary:
         return Table(lax.map(words_of, rows), 0.0)
     rewards = lax.map(lambda row: rewards_of(row, jnp.arange(length, dtype=jnp.int32)), rows)
 

@@ -26,7 +26,7 @@ from klx.specs.spec import read_spec
 from klx.studies.questions import study_of
 from klx.theory import characteristic_time
 
-ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
+ROOT, KEY = Path(__file__).parents[2], jax.random.key(0)
 FOUR, COINS = [0.5, 0.45, 0.43, 0.4], families.Bernoulli()
 CUSTOMARY = "log((log(t) + 1) / delta)"
 pytestmark = pytest.mark.usefixtures("unoptimised")

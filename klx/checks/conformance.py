@@ -12,7 +12,7 @@ from klx._capabilities import offered
 from klx._random import call_with_key
 from klx.arms import Arms, Bernoulli
 from klx.arms.base import arms_of_run, require_arms
-from klx.engines.promises import check_family, check_g, check_law, expect
+from klx.checks.promises import check_family, check_g, check_law, expect
 from klx.engines.rounds import simulate
 from klx.environments.streams import Streams
 from klx.families import Family

@@ -10,11 +10,11 @@ import numpy as np
 
 from klx import arms, families, policies
 from klx._estimate import Estimate
-from klx.engines.dispatch import compiler_options
-from klx.engines.driver import lanes_for
+from klx._runtime.dispatch import compiler_options
+from klx._runtime.driver import lanes_for
 from klx.engines.exact import exact
 from klx.engines.leaps import leap
-from klx.engines.problem import Problem, pose
+from klx.engines.problem import Problem, make_problem
 from klx.engines.rounds import play, simulate
 
 # Rows of (mean, radius, upper bound). A test computes each bound again, with forty digits.
@@ -82,7 +82,9 @@ def speeds() -> Iterator[tuple[str, float]]:
 
 
 def _problem(horizon: int, runs: int) -> Problem:
-    return pose(policies.kl_ucb(), arms.Bernoulli(_ARMS), jax.random.key(0), horizon, runs, [])
+    return make_problem(
+        policies.kl_ucb(), arms.Bernoulli(_ARMS), jax.random.key(0), horizon, runs, []
+    )
 
 
 @functools.cache

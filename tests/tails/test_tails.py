@@ -123,7 +123,7 @@ def test_the_exponent():
     least = [(special.kl_div(z, mean) / special.kl_div(z, 1)).min() for mean in (3, 2)]
     assert_allclose(tail_exponent(arms.Poisson([2, 1, 3]), c=2, rank=3), 2 * sum(least), 1e-6)
     assert tail_exponent(arms.Gaussian([1, 0])) == 1
-    table = read_table(Path(__file__).parents[1] / "paper_figures" / "fragility.csv")
+    table = read_table(Path(__file__).parents[2] / "paper_figures" / "fragility.csv")
     late = table[table.pulls > table.horizon / 2]
     assert (np.log(late.chance) / np.log(late.pulls) - late.limit).between(0, 0.2).all()
 

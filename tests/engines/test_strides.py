@@ -16,7 +16,7 @@ from klx.engines import rounds
 from klx.engines.block import Block
 from klx.engines.fast import play_fast
 from klx.engines.indexed import Counts, Indexed
-from klx.engines.problem import Problem, pose
+from klx.engines.problem import Problem, make_problem
 from klx.engines.rounds import play
 from klx.engines.strides.pace import Pace
 from klx.engines.strides.pool import furthest_behind
@@ -42,7 +42,7 @@ plain = jax.jit(functools.partial(play, plain=True))
 
 
 def compare(policy, problem, runs=1024, horizon=2500, pace=EAGER):
-    posed = pose(policy, problem, KEY, horizon, runs, None)
+    posed = make_problem(policy, problem, KEY, horizon, runs, None)
     pulls, realised, ok, effort = by_strides(posed._replace(pace=pace))
     truth = plain(posed)
     same = (np.asarray(pulls) == np.asarray(truth.pulls)).all((1, 2))
@@ -97,7 +97,7 @@ def test_simulate_takes_strides_under_jit_and_vmap():
 
 def test_who_gets_strides():
     def pace(policy, horizon=10_000, problem=None):
-        return pose(policy, problem or arms.Bernoulli([0.9, 0.8]), KEY, horizon, 1, []).pace
+        return make_problem(policy, problem or arms.Bernoulli([0.9, 0.8]), KEY, horizon, 1, []).pace
 
     formula = klx.formula("log(t)")
     assert all(pace(make()) for make in (policies.kl_ucb, policies.moss, policies.kl_ucb_plus))

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import klx
-from klx.engines import driver, threads
+from klx._runtime import driver, threads
 
 
 def affine(shared, rows):
@@ -73,10 +73,10 @@ def test_a_function_that_closes_over_a_tracer(brief, unoptimised, monkeypatch):
 
 ON_DEVICES = """
 import jax, numpy as np, klx
-from klx.engines.driver import Crew
+from klx._runtime.driver import DevicePool
 
-used, program = set(), Crew.program
-Crew.program = lambda self, *given: used.update(given[-1].device_set) or program(self, *given)
+used, program = set(), DevicePool.program
+DevicePool.program = lambda self, *given: used.update(given[-1].device_set) or program(self, *given)
 problem = klx.policies.ucb(), klx.arms.Bernoulli([0.6, 0.5]), jax.random.key(0), 30, 40_000
 spread = klx.simulate(*problem)
 print(len(used))

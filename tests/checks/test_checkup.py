@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from klx import families
+from klx.checks import checkup
 from klx.cli.app import app
-from klx.engines import checkup
 
 
 def xlog(p, q):

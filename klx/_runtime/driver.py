@@ -16,8 +16,8 @@ from jax.sharding import SingleDeviceSharding
 
 from klx._checks import is_traced, library_for
 from klx._estimate import Estimate
-from klx.engines.dispatch import compiler_options, on_host, strongly_typed, structure
-from klx.engines.threads import Memo, cores, in_threads
+from klx._runtime.dispatch import compiler_options, on_host, strongly_typed, structure
+from klx._runtime.threads import Memo, cores, in_threads
 
 # Runs in flight on one accelerator.
 ACCELERATOR_LANES = 2**18
@@ -69,13 +69,13 @@ def even_width(runs: int, most: int, shares: int = 1, step: int = VECTOR) -> int
     return step * math.ceil(runs / (blocks * step))
 
 
-def hands_and_threads(platform: str, devices: int) -> tuple[int, int]:
+def workers_and_threads(platform: str, devices: int) -> tuple[int, int]:
     """How many cores or accelerators there are to play on, and how many calls to make at once."""
     # Of an accelerator's two threads, one prepares a block while the other's is played.
     return (max(cores(), devices),) * 2 if platform == "cpu" else (devices, 2 * devices)
 
 
-class Crew:
+class DevicePool:
     """Devices, as so many threads share them. Each program is compiled once for each device."""
 
     def __init__(self, devices: list[Any], threads: int) -> None:
@@ -139,8 +139,8 @@ def over_runs(
         return _program(function, summed, even_width(runs, most, 1, step))(shared, rows, runs)
     chosen = jax.default_device.value
     devices = list(jnp.zeros(()).devices()) if chosen else jax.local_devices()
-    hands, threads = hands_and_threads(devices[0].platform, len(devices))
-    width, crew = even_width(runs, most, hands, step), Crew(devices, threads)
+    workers, threads = workers_and_threads(devices[0].platform, len(devices))
+    width, pool = even_width(runs, most, workers, step), DevicePool(devices, threads)
     program = _program(function, summed, width, devices[0].platform)
     shared, rows = jax.tree.map(strongly_typed, shared), jax.device_get(rows)
 
@@ -150,18 +150,18 @@ def over_runs(
         return own, jax.tree.map(lambda leaf: leaf[places], rows), np.int32(len(block))
 
     def play(block: range) -> Any:
-        with crew.a_free_device() as place:
+        with pool.a_free_device() as place:
             given = arguments(block, place)
-            results = (program if brief else crew.program(program, given, place))(*given)
+            results = (program if brief else pool.program(program, given, place))(*given)
         return jax.tree.map(lambda x: (x if is_traced(x) else np.asarray(x))[: len(block)], results)
 
     if not brief:
-        first = arguments(range(1), crew.places[0])
+        first = arguments(range(1), pool.places[0])
         traced = program.trace(*first).jaxpr
         # A user's function may close over a tracer, which JAX then adds to the program's inputs.
         brief = len(traced.in_avals) > len(jax.tree.leaves(first)) or is_traced(traced.consts)
     if not brief:
-        crew.program(program, first, crew.places[0])  # in this thread, and so with its settings
+        pool.program(program, first, pool.places[0])  # in this thread, and so with its settings
     return jax.device_put(over_blocks(play, runs, width, 0 if brief else threads, progress))
 
 

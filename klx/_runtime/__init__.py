@@ -1,0 +1,1 @@
+"""Blocks of runs, devices and threads. Nothing here knows of bandits."""
