@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from klx._checks import as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
-from klx._pytree import pytree, static
+from klx._pytree import Range, pytree, static
 from klx.exploration.calling import VARIABLES
 from klx.exploration.intervals import Interval, range_of
 from klx.exploration.parser import ALL_PULLS, FUNCTION_NAMES, KNOWN_NUMBERS, Expression, parse
@@ -29,6 +29,7 @@ class Formula:
         constants: The value of each named constant. These are the pytree's leaves.
         text: The formula as it was typed, but for its spacing.
         tree: The parsed text, for klx's own use.
+        ranges: What `within` has declared.
 
     Examples:
         >>> g = formula("c * log(t)", c=2)
@@ -39,6 +40,25 @@ class Formula:
     constants: dict[str, Any]
     text: str = static()
     tree: Expression = static()
+    ranges: tuple[tuple[str, Range], ...] = static(default=())
+
+    def within(self, **ranges: Range) -> "Formula":
+        """Declare the range of some constants, which slopes and tuning then keep to.
+
+        Args:
+            **ranges: The `Range` of each of those constants.
+
+        Returns:
+            The same formula, if its constants are in those ranges.
+
+        Examples:
+            >>> formula("rho * log(t)", rho=2).within(rho=Range(0, 1))
+            Traceback (most recent call last):
+            klx._errors.InputError: rho must be between 0 and 1, but got 2
+        """
+        for name, allowed in ranges.items():
+            dataclasses.replace(allowed, many=True).check(self.constants[name], name)
+        return dataclasses.replace(self, ranges=tuple(sorted(ranges.items())))
 
     def __call__(
         self,
