@@ -2,6 +2,7 @@
 
 from klx.identification.method import Advice, Method
 from klx.identification.methods import (
+    METHODS as METHODS,
     best_challenger,
     eb_tci,
     kl_lucb,

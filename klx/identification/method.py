@@ -86,6 +86,7 @@ class Method:
     family: Any = None
     epsilon: Any = None
     best: int = static(default=1)
+    _has_tolerance: bool = static(init=False, repr=False)
 
     def __post_init__(self) -> None:
         sampling, stopping = self.sampling, Chernoff() if self.stopping is None else self.stopping
@@ -105,7 +106,8 @@ class Method:
         require(epsilon, lambda x: (x >= 0) & (x < math.inf), "epsilon must be at least 0")
         family = None if self.family is None else require_shared(as_family(self.family))
         assign(self, sampling=sampling, stopping=stopping, family=family, best=best)
-        assign(self, epsilon=epsilon if is_traced(epsilon) or epsilon > 0 else None)
+        assign(self, epsilon=None if self.epsilon is None else epsilon)
+        assign(self, _has_tolerance=bool(is_traced(epsilon) or epsilon > 0))
         assign(self, threshold=thresholds.as_threshold(self.threshold))
 
     def suited_to(self, arms: Arms) -> "Method":
@@ -116,7 +118,7 @@ class Method:
         is_binary = offered(arms, "reward_law") == "bernoulli" and offered(family, "two_outcomes")
         if isinstance(sampling, AsPolicyDoes):
             sampling = AsPolicyDoes(suited(sampling.policy, arms))
-        beta = self._threshold(bool(is_binary) and self.epsilon is None)
+        beta = self._threshold(bool(is_binary) and self._tolerance is None)
         return dataclasses.replace(self, sampling=sampling, family=family, threshold=beta)
 
     def check(self, arms: Arms, delta: Any, most: int) -> None:
@@ -124,10 +126,10 @@ class Method:
         check_delta(delta)
         require_family_fits(self._family, arms)
         self._require_rivals(len(arms))
-        if self.epsilon is not None and not is_traced((self.epsilon, self._family)):
+        if self._tolerance is not None and not is_traced((self._tolerance, self._family)):
             width = np.ptp(np.asarray(self._family.mean_range, float))
-            require(self.epsilon, lambda x: x < width, "epsilon must be below the means' range")
-        elif self.epsilon is None and not is_traced(arms):
+            require(self._tolerance, lambda x: x < width, "epsilon must be below the means' range")
+        elif self._tolerance is None and not is_traced(arms):
             last, next_best = np.sort(arms.means)[::-1][self.best - 1 :][:2]
             if last == next_best:
                 raise InputError(
@@ -192,7 +194,7 @@ class Method:
         mean = mean_within(family, state.sums.total, n)
         # An arm with no draw is given a mean in the range, which nothing then reads.
         mean = once(jnp.where(state.pulls == 0, _inside(family), mean))
-        evidence = Evidence(state.t, n, mean, last.live, family, self.epsilon)
+        evidence = Evidence(state.t, n, mean, last.live, family, self._tolerance)
         untried = once(untried_or(state.pulls, jnp.int32(-1)))
         rounds, is_due = self.sampling.rounds(evidence)
 
@@ -229,6 +231,10 @@ class Method:
         pulls, sums = add_to_arm(state.pulls, state.sums, arm, reward)
         memory = self.sampling.learn(state.memory, arm, reward)
         return MethodState(state.t + 1, pulls, sums, state.standing, memory)
+
+    @property
+    def _tolerance(self) -> ArrayLike | None:
+        return self.epsilon if self._has_tolerance else None
 
     @property
     def _family(self) -> Family:

@@ -16,7 +16,7 @@ from klx.identification.stopping import Chernoff, Elimination, Separation
 
 
 def track_and_stop(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0
+    threshold: Any = None, family: Family | None = None, epsilon: Any = None
 ) -> Method:
     """Draw the arm furthest behind its optimal weight, and stop by Chernoff's test.
 
@@ -43,7 +43,7 @@ def track_and_stop(
 
 
 def best_challenger(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0
+    threshold: Any = None, family: Family | None = None, epsilon: Any = None
 ) -> Method:
     """Draw the leader or its closest rival, by their optimal weights, and stop by Chernoff's test.
 
@@ -69,7 +69,7 @@ def best_challenger(
 
 
 def kl_lucb(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0, best: int = 1
+    threshold: Any = None, family: Family | None = None, epsilon: Any = None, best: int = 1
 ) -> Method:
     """Draw the leader and the rival of highest upper bound, until their kl bounds part.
 
@@ -96,7 +96,7 @@ def kl_lucb(
     return Method(BothSides(), Separation(), threshold, family, epsilon, best)
 
 
-def kl_racing(threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0) -> Method:
+def kl_racing(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
     """Draw every live arm, and drop the worst once its kl bounds part from the leader's.
 
     This is KL-racing.
@@ -120,7 +120,7 @@ def kl_racing(threshold: Any = None, family: Family | None = None, epsilon: Any 
     return Method(RoundRobin(in_passes=True), Elimination(), threshold, family, epsilon)
 
 
-def eb_tci(threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0) -> Method:
+def eb_tci(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
     """On a fair coin, draw the leader or the rival of least Z + log n; stop by Chernoff's test.
 
     This is the top-two rule EB-TCI. Z is Chernoff's statistic, and n the rival's draws.
@@ -144,7 +144,7 @@ def eb_tci(threshold: Any = None, family: Family | None = None, epsilon: Any = 0
     return Method(PenalisedTopTwo(), Chernoff(), threshold, family, epsilon)
 
 
-def t3c(threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0) -> Method:
+def t3c(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
     """On a fair coin, draw Thompson's choice or its rival of least Z; stop by Chernoff's test.
 
     This is the top-two rule T3C. It needs a family that `klx.policies.thompson` knows.
@@ -168,7 +168,7 @@ def t3c(threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0)
     return Method(ThompsonTopTwo(), Chernoff(), threshold, family, epsilon)
 
 
-def round_robin(threshold: Any = None, family: Family | None = None, epsilon: Any = 0.0) -> Method:
+def round_robin(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
     """Draw each arm in turn, and stop by Chernoff's test.
 
     This is the baseline that adapts nothing but its stop.
@@ -190,3 +190,9 @@ def round_robin(threshold: Any = None, family: Family | None = None, epsilon: An
         Conference on Learning Theory (COLT), 2016. arXiv:1602.04589.
     """
     return Method(RoundRobin(), Chernoff(), threshold, family, epsilon)
+
+
+METHODS = {
+    make.__name__.replace("_", "-"): make
+    for make in (track_and_stop, best_challenger, kl_lucb, kl_racing, eb_tci, t3c, round_robin)
+}

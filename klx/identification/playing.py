@@ -90,14 +90,42 @@ class Identified:
         return f"Identified({len(self.draws):,} runs: {time}; {wrong})"
 
 
-class Asked(NamedTuple):
+class Task(NamedTuple):
     """A method that is suited to its arms, and the chance of error that it is allowed."""
 
     method: Method
     delta: Any
 
+    @property
+    def threshold_text(self) -> str:
+        return getattr(self.method.threshold, "text", "a function")
 
-def ask(method: Method, arms: Any, delta: Any, most: Any) -> Asked:
+
+class Outcomes(NamedTuple):
+    """The fields of `Identified`, but for delta."""
+
+    draws: Array
+    answer: Array
+    pulls: Array
+    wrong: Array
+    capped: Array
+    ok: Array
+
+
+class LowerBound(NamedTuple):
+    """T*, the optimal weights, and the least mean draws of a valid method."""
+
+    time: float
+    weights: np.ndarray
+    draws: float
+
+
+def warnings_before(task: Task, arms: Arms) -> list[str]:
+    """What must be said of a method before it is played on these arms."""
+    return []
+
+
+def admit(method: Method, arms: Any, delta: Any, most: Any) -> Task:
     """The question, unless the method cannot answer it on these arms."""
     if not isinstance(method, Method):
         raise InputError(
@@ -108,7 +136,7 @@ def ask(method: Method, arms: Any, delta: Any, most: Any) -> Asked:
         raise InputError(f"naming the best arm needs one set of fixed arms, not {quote(arms)}")
     most = whole_number(most, "the cap on draws", len(arms), MAX_HORIZON)
     check_numbers((method, arms))
-    asked = Asked(method.suited_to(arms), check_delta(delta))
+    asked = Task(method.suited_to(arms), check_delta(delta))
     check_precision(asked, arms, most)  # type: ignore[arg-type]
     asked.method.check(arms, asked.delta, most)
     return asked
@@ -148,7 +176,7 @@ def identify(
         >>> identify(method, arms, jax.random.key(0), delta=0.1, runs=10)
         Identified(10 runs: 8 ± 0 draws; 0.00% wrong, in [0.00%, 30.85%])
     """
-    asked = ask(method, arms, delta, max_draws)
+    asked = admit(method, arms, delta, max_draws)
     check_key(key)
     run_ids = run_numbers(runs, first_run, 4 * len(arms) + 16)
     shared = asked, arms, key, int(max_draws), is_precise(asked, arms, int(max_draws))  # type: ignore[arg-type]
@@ -160,12 +188,12 @@ def identify(
                 f"run {run_ids[result.ok.argmin()]} met a NaN in a bound or a threshold"
             )
         wrong, capped = int(result.wrong.sum()), int(result.capped.sum())
-        for doubt in doubts(len(run_ids), wrong, capped, asked.delta):
+        for doubt in warnings_after(len(run_ids), wrong, capped, asked.delta):
             warnings.warn(f"this method {doubt}", stacklevel=2)
     return result
 
 
-def doubts(runs: int, wrong: int, capped: int, delta: float) -> list[str]:
+def warnings_after(runs: int, wrong: int, capped: int, delta: float) -> list[str]:
     """What a reader of these counts must be told."""
     lines = []
     if capped:
@@ -182,9 +210,7 @@ def _play_rows(shared: tuple[Any, ...], run_ids: Array) -> tuple[Array, ...]:
 
 
 @tolerant
-def play_block(
-    asked: Asked, arms: Arms, key: Array, most: Any, run_ids: Array
-) -> tuple[Array, ...]:
+def play_block(asked: Task, arms: Arms, key: Array, most: Any, run_ids: Array) -> Outcomes:
     """The fields of `Identified`, but for delta, for these runs."""
     (method, delta), arms = no_gradient(jax.tree.map(jnp.asarray, (asked, arms)))
 
@@ -216,25 +242,27 @@ def play_block(
     answer = jnp.argsort(~named, axis=1)[:, : method.best].astype(jnp.int32)
     last = jnp.sort(arms.means)[-method.best]
     # An arm that is just epsilon below is right, however the subtraction rounds.
-    slack = 0 if method.epsilon is None else method.epsilon + 2 * jnp.spacing(abs(last))
+    slack = 0 if method._tolerance is None else method._tolerance + 2 * jnp.spacing(abs(last))
     wrong = stopped & (named & (arms.means < last - slack)[None]).any(axis=1)
     answer = answer[:, 0] if method.best == 1 else answer
-    return pulls.sum(1), answer, pulls, wrong, ~stopped, ok & arms._keeps_rules()
+    return Outcomes(pulls.sum(1), answer, pulls, wrong, ~stopped, ok & arms._keeps_rules())
 
 
-def least_draws(asked: Asked, arms: Arms) -> tuple[float, np.ndarray, float]:
+def lower_bound(asked: Task, arms: Arms) -> LowerBound:
     """T*, the optimal weights and the lower bound on the mean draws; NaN where none is known."""
-    is_plain = asked.method.epsilon is None and asked.method.best == 1
+    is_plain = asked.method._tolerance is None and asked.method.best == 1
     if not is_plain or offered(arms, "reward_law") not in _ONE_PARAMETER or arms.family is None:
-        return np.nan, np.full(len(arms), np.nan), np.nan
+        return LowerBound(np.nan, np.full(len(arms), np.nan), np.nan)
     if np.ndim(getattr(arms.family, "variance", 0)):
-        return np.nan, np.full(len(arms), np.nan), np.nan
+        return LowerBound(np.nan, np.full(len(arms), np.nan), np.nan)
     with jax.enable_x64():
         time, weights = characteristic_time(arms.family, arms.means)
         delta = min(asked.delta, 0.5)
         # kl(delta, 1 - delta), where 1 - delta may round to 1.
         odds = (1 - 2 * delta) * (np.log1p(-delta) - np.log(delta))
-        return float(time), np.asarray(weights), float(time) * odds
+        return LowerBound(float(time), np.asarray(weights), float(time) * odds)
 
 
 _ONE_PARAMETER = ("bernoulli", "gaussian", "poisson", "exponential")
+
+Asked, ask, doubts, least_draws = Task, admit, warnings_after, lower_bound

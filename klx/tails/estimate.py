@@ -90,13 +90,13 @@ def tail(
     """
     require_host("tail", (policy, arms, key, above))
     check_key(key)
-    found = estimate(policy, arms, key, *checked(policy, arms, horizon, runs, above), progress)
-    for doubt in doubts(found.above, found.effective_runs):
+    found = estimate(policy, arms, key, *admit(policy, arms, horizon, runs, above), progress)
+    for doubt in warnings_after(found.above, found.chance, found.effective_runs):
         warnings.warn(doubt, stacklevel=2)
     return found
 
 
-def checked(
+def admit(
     policy: AnyPolicy, arms: Any, horizon: Any, runs: Any, above: Any
 ) -> tuple[int, int, Any]:
     """The horizon, the runs and the levels, unless the problem cannot be served."""
@@ -109,7 +109,7 @@ def checked(
     return horizon, whole_number(runs, "runs", LEAST_RUNS, min(MOST_RUNS, MAX_RUNS)), levels
 
 
-def doubts(above: np.ndarray, effective_runs: np.ndarray) -> list[str]:
+def warnings_after(above: np.ndarray, chance: np.ndarray, effective_runs: np.ndarray) -> list[str]:
     """A line for each level whose chance has no error."""
     return [
         f"the chance of a regret above {level:g} rests on {count:.0f} effective runs, too few for "
@@ -180,3 +180,10 @@ def _beyond(regret: np.ndarray, bar: float) -> np.ndarray:
 def _chance(terms: np.ndarray) -> tuple[float, float, float]:
     (chance, stderr), count = Estimate.of(terms), mixture.effective(terms)
     return min(chance, 1) if count else np.nan, stderr if count >= ENOUGH else np.nan, count
+
+
+checked = admit
+
+
+def doubts(above: np.ndarray, effective_runs: np.ndarray) -> list[str]:
+    return warnings_after(above, effective_runs, effective_runs)

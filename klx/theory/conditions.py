@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -64,3 +65,10 @@ def family_for(arms: Arms, family: Any) -> Family:
 def gap_over(gaps: Array, divergences: Array) -> Array:
     """Σ gap / divergence, over the arms that are not best."""
     return jnp.sum(gaps / jnp.where(gaps == 0, 1, divergences))
+
+
+def same_family(one: Family | None, other: Family | None) -> bool:
+    """Whether two families are of one class, with the same numbers up to float32's rounding."""
+    (numbers, form), (other_numbers, other_form) = map(jax.tree.flatten, (one, other))
+    pairs = zip(numbers, other_numbers, strict=True)
+    return form == other_form and all(np.allclose(x, y, 1e-6, 0) for x, y in pairs)

@@ -1,5 +1,8 @@
 """How heavy the tail of regret is."""
 
+import math
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,7 +12,11 @@ from klx._capabilities import offered
 from klx._checks import whole_number
 from klx._errors import InputError
 from klx.arms import Arms
-from klx.theory.conditions import checked, means_and_gaps
+from klx.environments import Environment
+from klx.exploration.calling import dependencies, evaluate
+from klx.policies.base import AnyPolicy
+from klx.policies.optimistic import kl_index_of
+from klx.theory.conditions import checked, means_and_gaps, same_family
 
 
 def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
@@ -20,8 +27,9 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
         E = c Σ over the better arms of the least, over z below μ, of kl(z, their mean) / kl(z, μ).
 
     That least ratio is log(1 - their mean) / log(1 - μ) for Bernoulli arms, their mean / μ for
-    Poisson arms, and 1 for exponential arms and for Gaussian arms of one variance. The worst tail
-    is that of the second best arm, so its E is that of regret too.
+    Poisson arms, and 1 for exponential and Gaussian arms. Both divergences are those of the better
+    arm's own family, so a variance for each arm cancels. The worst tail is that of the best of the
+    worse arms, so its E is that of regret too.
 
     Args:
         arms: Bernoulli, Poisson, Gaussian or exponential arms. They are not a prior.
@@ -49,11 +57,27 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
             limits = -jnp.log1p(-means)
         case "poisson":
             limits = means
-        case "gaussian":
-            limits = jnp.ones_like(means) / arms.variance  # type: ignore[attr-defined]
-        case "exponential":
+        case "gaussian" | "exponential" if arms.family is not None:
             limits = jnp.ones_like(means)
         case _:
             raise InputError(f"the tail's exponent is not known for {type(arms).__name__} arms")
     is_better = means > means[arm]
     return jnp.where(is_better.any(), c * limits.sum(where=is_better) / limits[arm], jnp.nan)
+
+
+def exponent_of(policy: AnyPolicy, arms: Arms | Environment) -> float:
+    """The exponent, if the policy is kl-UCB with the arms' own kl and g = c log t; or else NaN."""
+    index = kl_index_of(policy)
+    if index is None or index.unit or not isinstance(arms, Arms):
+        return math.nan
+    if not same_family(index.family, arms.family):
+        return math.nan
+    t = np.geomspace(2, 1e30, 100)
+    factors = jax.vmap(lambda t: evaluate(index.g, t, 1, 1, len(arms)))(t) / np.log(t)
+    if not dependencies(index.g) <= {"t", "K"} or not np.allclose(factors, factors[0], 1e-5, 0):
+        return math.nan
+    try:
+        rank = 1 + int(np.sum(arms.means == np.max(arms.means)))
+        return float(tail_exponent(arms, factors[0], rank))
+    except InputError:
+        return math.nan
