@@ -10,6 +10,9 @@ import numpy as np
 
 from klx._errors import InputError
 
+# Floats as a leaf holds them: in NumPy's float64 if the host can see them, and else traced.
+Floats = np.ndarray | jax.Array
+
 
 def is_traced(tree: Any) -> bool:
     """Say whether any leaf is a tracer, whose value the host cannot see."""

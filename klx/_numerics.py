@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -16,12 +17,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def tolerant(function: _Function) -> _Function:
-    """Show JAX's debugging flags only the result of a function.
+    """Hide a function's inner steps from JAX's debugging flags and from NumPy's warnings.
 
     klx's formulas broadcast across ranks, and meet NaN and infinity in branches that they drop.
     """
 
     @functools.wraps(function)
+    @np.errstate(all="ignore")
     def call(*arguments: Any, **named: Any) -> Any:
         with jax.debug_nans(False), jax.debug_infs(False), jax.numpy_rank_promotion("allow"):
             result = function(*arguments, **named)

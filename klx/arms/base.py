@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx import families
-from klx._capabilities import offered
-from klx._checks import as_floats, is_traced, library_for, quote, require
+from klx._checks import Floats, as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
 from klx._random import call_with_key
+from klx.families.base import slope_of
 
 MAX_ARMS = 100_000
 
@@ -45,6 +46,8 @@ class Arms:
     """
 
     means: Any
+    reward_law: ClassVar[str | None] = None
+    uniform_means: ClassVar[bool] = False
 
     @property
     def support(self) -> tuple[Any, Any]:
@@ -73,6 +76,47 @@ class Arms:
             1.0
         """
         raise NotImplementedError
+
+    def fresh_arms(self, key: Array) -> "Arms":
+        """Give the arms of one run. A class that overrides this method is a prior.
+
+        Args:
+            key: One JAX random key.
+
+        Returns:
+            Arms with fixed means. They are these arms themselves, unless these are a prior.
+        """
+        return self
+
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        """Compute log E exp(theta (X - about)) for each arm's reward X.
+
+        A subclass need not define this. With it and `tilted`, klx can sample its rare runs.
+
+        Args:
+            theta: Numbers whose last axis is over the arms.
+            about: The origin of the rewards. It is each arm's mean unless given.
+
+        Returns:
+            The cumulant, of theta's shape. It is infinite where the expectation is.
+        """
+        raise NotImplementedError(f"{type(self).__name__} arms have no cumulant")
+
+    def tilted(self, theta: ArrayLike) -> "Arms":
+        """Multiply the chance of each reward x by exp(theta (x - mean) - cumulant(theta)).
+
+        Args:
+            theta: Numbers whose last axis is over the arms, at which the cumulant is finite.
+
+        Returns:
+            The arms that pay by those chances.
+        """
+        raise NotImplementedError(f"{type(self).__name__} arms cannot be tilted")
+
+    @property
+    def variances(self) -> Floats:
+        """The variance of each arm's reward. By default it is found from `cumulant`."""
+        return slope_of(slope_of(self.cumulant))(jnp.zeros(len(self)))
 
     def __len__(self) -> int:
         return np.shape(self.means)[-1]
@@ -107,6 +151,10 @@ class Arms:
         # The second term lets through means that differ only by float64's own rounding.
         spoilt = abs(played - gaps) > 0.01 * gaps + 1e-14 * abs(means)
         yield spoilt.any(), "rounding the means changes a gap by over 1%"
+        if is_traced(means):
+            # These were rounded before klx saw them, so a tie may be a gap that was lost.
+            rounding = float(np.finfo(np.float32).eps) * sizes
+            yield gaps.max() < 50 * rounding, "every gap is within the rounding of the means"
 
 
 def require_arms(arms: Any) -> Arms:
@@ -118,9 +166,15 @@ def require_arms(arms: Any) -> Arms:
     return arms
 
 
-def is_prior(arms: Any) -> bool:
+def is_prior(arms: object) -> bool:
     """Whether each run draws arms of its own."""
-    return offered(arms, "fresh_arms") is not None
+    return isinstance(arms, Arms) and type(arms).fresh_arms is not Arms.fresh_arms
+
+
+def still_holds(arms: Arms, promise: str, method: str = "draw") -> bool:
+    """Say whether a subclass of `Arms` defines a name, and no later one overrides the method."""
+    latest = next(cls for cls in type(arms).__mro__ if {promise, method} & vars(cls).keys())
+    return latest is not Arms and promise in vars(latest)
 
 
 def arms_of_run(arms: Any, key: Array) -> Arms:

@@ -1,35 +1,75 @@
-"""The built-in laws of reward."""
+"""The built-in laws of reward, and the facts about each that engines and theorems use."""
 
+import copy
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from scipy import special
 
 from klx import families
-from klx._checks import as_floats, is_traced, library_for, positive
+from klx._checks import Floats, as_floats, is_traced, library_for, positive
 from klx._errors import InputError
 from klx._kernels import sampling
 from klx._kernels.over_arms import entry
+from klx._numerics import tolerant
 from klx._pytree import assign, pytree, static
 from klx._random import uniform
-from klx.arms.base import Arms, Limit, Rule, per_arm
+from klx.arms.base import Arms, Limit, Rule, is_prior, per_arm, still_holds
 
 
 def _is_positive(x: Any) -> Any:
     return (x > 0) & (x < math.inf)
 
 
-class _ByMeans(Arms):
+class Law(Arms):
+    """Built-in arms. Read their facts through `law_of`, since a subclass may override `draw`."""
+
+    # About what share of a round's time on a CPU goes to a draw. A sampler that rejects takes most.
+    draw_cost: ClassVar[float] = 0.7
+
+    @property
+    def natural_family(self) -> families.Family | None:
+        """The one-parameter exponential family to which the laws belong, if there is one."""
+        return None
+
+    @property
+    def sums_at_once(self) -> bool:
+        """Whether rewards are never negative, and `draw_sum` or a binomial draw gives their sum."""
+        return False
+
+    def draw_sum(self, key: Array, mean: Array, count: Array) -> Array:
+        """Draw the sum of `count` rewards, at least 1, from the law of this kind with this mean."""
+        raise NotImplementedError
+
+    def quadrature(self) -> tuple[Floats, Floats] | None:
+        """Give values, and a row of weights for each arm, that stand for bounded laws; or None."""
+        return None
+
+    def _with(self, **fields: Floats) -> Self:
+        """Copy the arms with other numbers, which are not checked."""
+        assign(changed := copy.copy(self), **fields)
+        return changed
+
+
+class ByMeans(Law):
+    """Built-in arms that are made from their means, and whose likelihood is smooth in them."""
+
     def __post_init__(self) -> None:
         assign(self, means=per_arm(self.means, "the means"))
         self._refuse_broken_rules()
 
+    def log_likelihood(self, reward: Array) -> Array:
+        """Give each arm's log chance or log density of a reward, less any term in it alone."""
+        raise NotImplementedError
+
 
 @pytree
-class Bernoulli(_ByMeans):
+class Bernoulli(ByMeans):
     """Each arm pays 1 with the chance given by its mean, and else 0.
 
     Attributes:
@@ -44,16 +84,35 @@ class Bernoulli(_ByMeans):
     means: Any
     support = (0.0, 1.0)
     reward_law = "bernoulli"
+    natural_family = families.Bernoulli()
+    sums_at_once = True
+    draw_cost = 0.125
 
     def draw(self, arm: Array, key: Array) -> Array:
         return (uniform(key) < entry(self.means, arm)).astype(float)
+
+    @property
+    def variances(self) -> Floats:
+        return self.means * (1 - self.means)
+
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        return _finite_cumulant(*self.quadrature(), self.means, theta, about)
+
+    def tilted(self, theta: ArrayLike) -> Self:
+        return self._with(means=_tilted_chances(*self.quadrature(), theta)[..., 1])
+
+    def log_likelihood(self, reward: Array) -> Array:
+        return jnp.log(jnp.where(reward == 1, self.means, 1 - self.means))
+
+    def quadrature(self) -> tuple[Floats, Floats]:
+        return np.array([0.0, 1.0]), library_for(self).stack([1 - self.means, self.means], -1)
 
     def _rules(self) -> Iterator[Rule]:
         yield self.means, lambda x: (x >= 0) & (x <= 1), "a Bernoulli mean must lie in [0, 1]"
 
 
 @pytree
-class Beta(Arms):
+class Beta(Law):
     """Arm i pays a draw from Beta(a[i], b[i]), whose mean is a / (a + b).
 
     The rewards are continuous in [0, 1], with a density proportional to x^(a - 1) (1 - x)^(b - 1).
@@ -86,13 +145,24 @@ class Beta(Arms):
     def draw(self, arm: Array, key: Array) -> Array:
         return sampling.beta(key, entry(self.a, arm), entry(self.b, arm))
 
+    @property
+    def variances(self) -> Floats:
+        total = self.a + self.b
+        return self.means * (self.b / total) / (total + 1)
+
+    def quadrature(self) -> tuple[Floats, Floats]:
+        if is_traced(self):
+            raise InputError("the quantiles of Beta arms are found on the host, not under jit")
+        levels, weights = _tanh_sinh()
+        return special.betaincinv(self.a[:, None], self.b[:, None], levels), weights
+
     def _rules(self) -> Iterator[Rule]:
         for shapes in (self.a, self.b):
             yield shapes, lambda x: (x >= 1e-15) & (x <= 1e15), "a shape must lie in [1e-15, 1e15]"
 
 
 @pytree
-class Gaussian(_ByMeans):
+class Gaussian(ByMeans):
     """Normal rewards. The variance is one number, or one for each arm.
 
     An arm pays its mean plus sqrt(variance) times a standard normal draw.
@@ -110,6 +180,7 @@ class Gaussian(_ByMeans):
     means: Any
     variance: Any = 1.0
     reward_law = "gaussian"
+    draw_cost = 0.3
 
     def __post_init__(self) -> None:
         assign(self, variance=as_floats(self.variance, "the variance"))
@@ -120,12 +191,30 @@ class Gaussian(_ByMeans):
     @property
     def family(self) -> families.Family | None:
         """The Gaussian family, with each arm's own variance."""
-        is_shared = not is_traced(self.variance) and np.ptp(self.variance) == 0
-        return families.Gaussian(self.variance.max() if is_shared else self.variance)
+        return self.natural_family
+
+    @property
+    def natural_family(self) -> families.Gaussian:
+        return gaussian_family(self.variance)
 
     def draw(self, arm: Array, key: Array) -> Array:
         spreads = jnp.broadcast_to(jnp.sqrt(self.variance), len(self))
         return entry(self.means, arm) + entry(spreads, arm) * sampling.normal(key)
+
+    @property
+    def variances(self) -> Floats:
+        return library_for(self).broadcast_to(self.variance, self.means.shape)
+
+    @tolerant
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        return theta * (self.variance * theta / 2 + (0 if about is None else self.means - about))
+
+    @tolerant
+    def tilted(self, theta: ArrayLike) -> Self:
+        return self._with(means=self.means + theta * self.variance)
+
+    def log_likelihood(self, reward: Array) -> Array:
+        return -((reward - self.means) ** 2 / self.variance + jnp.log(self.variance)) / 2
 
     def _rules(self) -> Iterator[Rule]:
         yield from super()._rules()
@@ -162,7 +251,7 @@ class GaussianUnknownVariance(Gaussian):
 
 
 @pytree
-class Poisson(_ByMeans):
+class Poisson(ByMeans):
     """Counts with the given means.
 
     An arm of mean m pays the whole number k with the chance exp(-m) m^k / k!.
@@ -178,11 +267,32 @@ class Poisson(_ByMeans):
 
     means: Any
     support = (0.0, math.inf)
-    family = families.Poisson()
+    family = natural_family = families.Poisson()
+    sums_at_once = True
     reward_law = "poisson"
 
     def draw(self, arm: Array, key: Array) -> Array:
         return sampling.poisson(key, entry(self.means, arm))
+
+    def draw_sum(self, key: Array, mean: Array, count: Array) -> Array:
+        return sampling.poisson(key, count * mean)
+
+    @property
+    def variances(self) -> Floats:
+        return self.means
+
+    @tolerant
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        if about is None:
+            return _times(self.means, _exp_remainder(theta))
+        return _times(self.means, library_for(theta).expm1(theta)) - _times(theta, about)
+
+    @tolerant
+    def tilted(self, theta: ArrayLike) -> Self:
+        return self._with(means=_times(self.means, library_for(theta).exp(theta)))
+
+    def log_likelihood(self, reward: Array) -> Array:
+        return reward * jnp.log(self.means) - self.means
 
     def _rules(self) -> Iterator[Rule]:
         yield self.means, lambda x: (x >= 0) & (x <= 1e9), "a Poisson mean must lie in [0, 1e9]"
@@ -193,7 +303,7 @@ class Poisson(_ByMeans):
 
 
 @pytree
-class Exponential(Arms):
+class Exponential(ByMeans):
     """Exponential rewards X with the given means (not rates); with `clip`, min(X, clip).
 
     The attribute `scales` keeps the means of X, and `means` are those of what is paid. With `clip`,
@@ -212,6 +322,7 @@ class Exponential(Arms):
 
     scales: Any
     clip: float | None = static()
+    draw_cost = 0.3
 
     def __init__(self, means: Any = None, clip: float | None = None, *, scales: Any = None) -> None:
         # `dataclasses.replace` passes the old `scales` beside any new `means`.
@@ -245,12 +356,116 @@ class Exponential(Arms):
     def draw(self, arm: Array, key: Array) -> Array:
         return jnp.minimum(-jnp.log(uniform(key)) * entry(self.scales, arm), self.support[1])
 
+    @property
+    def natural_family(self) -> families.Exponential | None:
+        return families.Exponential() if self.clip is None else None
+
+    @property
+    def sums_at_once(self) -> bool:
+        return self.clip is None
+
+    def draw_sum(self, key: Array, mean: Array, count: Array) -> Array:
+        return mean * sampling.gammas(key, count[None])[0]
+
+    @property
+    def variances(self) -> Floats:
+        if self.clip is None:
+            return self.scales**2
+        # 1 - exp(-2x) - 2x exp(-x), whose terms cancel at small x unless written as a remainder.
+        xp, x = library_for(self), self.clip / self.scales
+        square = xp.minimum(x, 1) ** 2
+        series = sum(square**k * (2 / math.factorial(2 * k + 1)) for k in range(1, 10))
+        share = xp.where(x < 1, x * xp.exp(-x) * series, 1 - xp.exp(-2 * x) - 2 * x * xp.exp(-x))
+        return self.scales**2 * share
+
+    @tolerant
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        xp = library_for((self, theta))
+        if self.clip is not None:
+            shift = theta * (self.means if about is None else about)
+            return _TiltedClipped(self.scales, theta, self.clip).log_mass - shift
+        log = xp.log1p(-xp.minimum(theta * self.scales, 1))
+        return _exp_remainder(log) if about is None else -log - _times(theta, about)
+
+    @tolerant
+    def tilted(self, theta: ArrayLike) -> Arms:
+        if self.clip is not None:
+            return _TiltedClipped(self.scales, theta, self.clip)
+        return self._with(scales=self.scales / (1 - theta * self.scales))
+
+    def log_likelihood(self, reward: Array) -> Array:
+        return -reward / self.scales - (reward < self.support[1]) * jnp.log(self.scales)
+
+    def quadrature(self) -> tuple[Floats, Floats] | None:
+        if self.clip is None:
+            return None
+        levels, weights = _tanh_sinh()
+        scales = jnp.asarray(self.scales)[:, None]
+        below, at_clip = -jnp.expm1(-self.clip / scales), jnp.exp(-self.clip / scales)
+        values = (-scales * jnp.log1p(-below * levels[None])).at[:, -1].set(self.clip)
+        return values, jnp.concatenate([below * weights[None, :-1], at_clip], axis=1)
+
     def _rules(self) -> Iterator[Rule]:
         yield self.scales, _is_positive, "an exponential mean must be positive and finite"
 
 
 @pytree
-class Discrete(Arms):
+class _TiltedClipped(Arms):
+    """Clipped exponential arms after a tilt: a density exp(-rate x) below the clip, and an atom."""
+
+    scales: Floats
+    theta: Floats
+    clip: float = static()
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, self.clip
+
+    @property
+    def _decay(self) -> Floats:
+        """rate × clip. It is kept from 0, where the formulas have only a limit."""
+        decay = (1 / self.scales - self.theta) * self.clip
+        return library_for(self).where(abs(decay) < 1e-15, 1e-15, decay)
+
+    @property
+    def _masses(self) -> tuple[Floats, Floats]:
+        """The weights below the clip and at it, times exp(min(decay, 0)) against overflow."""
+        xp, size = library_for(self), abs(self._decay)
+        return -xp.expm1(-size) / size * self.clip / self.scales, xp.exp(
+            -xp.maximum(self._decay, 0)
+        )
+
+    @property
+    def log_mass(self) -> Floats:
+        """log E exp(theta X) under the law before the tilt."""
+        xp, decay = library_for(self), self._decay
+        excess = -self.theta * self.clip * xp.expm1(-decay) / decay
+        far = xp.log(sum(self._masses)) - xp.minimum(decay, 0)
+        return xp.where(abs(excess) < 0.5, xp.log1p(excess), far)
+
+    @property
+    @tolerant
+    def means(self) -> Floats:
+        xp, size, (below, atom) = library_for(self), abs(self._decay), self._masses
+        capped = xp.minimum(size, 50)
+        # The mean distance from the denser end, as a share of the clip.
+        share = _exp_remainder(capped) / (size * xp.expm1(capped))
+        share = xp.where(self._decay > 0, share, 1 - share)
+        return self.clip * (below * share + atom) / (below + atom)
+
+    def draw(self, arm: Array, key: Array) -> Array:
+        decay, below, atom = (entry(x, arm) for x in (self._decay, *self._masses))
+        # As before the tilt, a small uniform is a large reward, and the atom takes the smallest.
+        above = jnp.clip((uniform(key) * (below + atom) - atom) / below, 0, 1)
+        further, size = jnp.where(decay > 0, above, 1 - above), abs(decay)
+        near = jnp.log1p((1 - further) * jnp.expm1(-size))
+        share = -jnp.where(size < 1, near, jnp.log(further + (1 - further) * jnp.exp(-size))) / size
+        share = jnp.clip(jnp.where(decay > 0, share, 1 - share), 0, 1)
+        return self.clip * jnp.where(above > 0, share, 1)
+
+
+@pytree
+class Discrete(Law):
     """Arm a pays values[i] with the chance probabilities[a, i].
 
     Attributes:
@@ -265,6 +480,7 @@ class Discrete(Arms):
     values: Any
     probabilities: Any
     reward_law = "discrete"
+    draw_cost = 0.125
 
     def __post_init__(self) -> None:
         values = as_floats(self.values, "the values")
@@ -291,6 +507,21 @@ class Discrete(Arms):
     def draw(self, arm: Array, key: Array) -> Array:
         # Counted from the last value, so that on the values (0, 1) this pays what Bernoulli does.
         return sampling.discrete(key, self._tails(jnp), jnp.asarray(self.values)[::-1], arm)
+
+    @property
+    def variances(self) -> Floats:
+        squares = (self.values[..., None, :] - self.means[..., None]) ** 2
+        is_random = (self.probabilities > 0).sum(-1) > 1
+        return (self.probabilities * squares).sum(-1) / self.probabilities.sum(-1) * is_random
+
+    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+        return _finite_cumulant(*self.quadrature(), self.means, theta, about)
+
+    def tilted(self, theta: ArrayLike) -> Self:
+        return self._with(probabilities=_tilted_chances(*self.quadrature(), theta))
+
+    def quadrature(self) -> tuple[Floats, Floats]:
+        return self.values, self.probabilities / self.probabilities.sum(-1, keepdims=True)
 
     def _tails(self, xp: Any, dtype: Any = float) -> Any:
         tails = xp.cumsum(xp.asarray(self.probabilities, dtype)[:, ::-1], axis=1)
@@ -319,3 +550,100 @@ class Discrete(Arms):
             (spread > 0) & (rounded > 1e-3 * spread),
             "rounding changes the values by over 0.1% of their range",
         )
+
+
+# Each `reward_law`: its class, and how to make that from arms of a user's which declare it.
+_DECLARED: dict[str, tuple[type[Law], Callable[[Any], Law]]] = {
+    "bernoulli": (Bernoulli, lambda arms: Bernoulli(arms.means)),
+    "beta": (Beta, lambda arms: Beta(arms.a, arms.b)),
+    "gaussian": (Gaussian, lambda arms: Gaussian(arms.means, arms.variance)),
+    "poisson": (Poisson, lambda arms: Poisson(arms.means)),
+    "exponential": (Exponential, lambda arms: Exponential(arms.means)),
+    "clipped exponential": (Exponential, lambda arms: Exponential(arms.scales, arms.clip)),
+    "discrete": (Discrete, lambda arms: Discrete(arms.values, arms.probabilities)),
+}
+
+
+def law_name(arms: object) -> str | None:
+    """Read the `reward_law` of arms or a prior, unless `draw` has been overridden since."""
+    name = arms.reward_law if isinstance(arms, Arms) and still_holds(arms, "reward_law") else None
+    return name if name in _DECLARED else None
+
+
+def kind_of(arms: object) -> type[Law] | None:
+    """Give the built-in class whose rewards these arms, or this prior's draws, pay; or None."""
+    name = law_name(arms)
+    return None if name is None else _DECLARED[name][0]
+
+
+def law_of(arms: object) -> Law | None:
+    """Give built-in arms that pay by the same laws; or None, as for a prior or an environment."""
+    name = law_name(arms)
+    if name is None or is_prior(arms):
+        return None
+    kind, make = _DECLARED[name]
+    return arms if isinstance(arms, kind) and type(arms).draw is kind.draw else make(arms)
+
+
+def tiltable(arms: object) -> Arms | None:
+    """Give arms that pay by the same laws and have `cumulant` and `tilted`; or None."""
+    for own in (arms, law_of(arms)):
+        if isinstance(own, Arms) and not is_prior(own) and still_holds(own, "tilted"):
+            return own
+    return None
+
+
+def gaussian_family(variance: Floats) -> families.Gaussian:
+    """Make the Gaussian family, with one variance if the host can see that the arms share it."""
+    is_shared = not is_traced(variance) and np.ptp(variance) == 0
+    return families.Gaussian(variance.max() if is_shared else variance)
+
+
+def _times(x: Floats, y: Floats) -> Floats:
+    """Multiply, with 0 × infinity taken as 0."""
+    return library_for((x, y)).where((x == 0) | (y == 0), 0, x * y)
+
+
+def _exp_remainder(x: ArrayLike) -> Floats:
+    """Compute exp(x) - 1 - x, by its series where the terms would cancel."""
+    xp = library_for(x)
+    small = xp.clip(xp.asarray(x, float), -0.5, 0.5)
+    series = xp.zeros_like(small)
+    for k in range(9 if small.dtype.itemsize <= 4 else 16, 1, -1):
+        series = series * small + 1 / math.factorial(k)
+    return xp.where(small == x, series * small * small, xp.expm1(x) - xp.minimum(x, 1e3))
+
+
+@tolerant
+def _finite_cumulant(
+    values: Floats, chances: Floats, means: Floats, theta: ArrayLike, about: ArrayLike | None
+) -> Floats:
+    """Compute the cumulant of laws on some values, with the chances on the last axis."""
+    xp = library_for((values, chances, theta, about))
+    origin = xp.asarray(means if about is None else about, float)[..., None]
+    powers = _times(xp.asarray(theta, float)[..., None], values[..., None, :] - origin)
+    powers = xp.where(chances > 0, powers, 0)
+    # About the mean the powers average 0, and without them the sum has only positive terms.
+    terms = _exp_remainder(powers) if about is None else xp.expm1(powers)
+    near = xp.log1p((chances * terms).sum(-1))
+    top = powers.max(-1, keepdims=True)
+    scaled = chances * xp.exp(xp.where(powers == top, 0, powers - top))
+    return xp.where((near > -1) & (near < 60), near, top[..., 0] + xp.log(scaled.sum(-1)))
+
+
+@tolerant
+def _tilted_chances(values: Floats, chances: Floats, theta: ArrayLike) -> Floats:
+    """Tilt such laws. Powers are measured from the end that theta favours, so none overflows."""
+    xp = library_for((values, chances, theta))
+    slope = xp.asarray(theta, float)[..., None]
+    signed = xp.where(chances > 0, xp.where(slope < 0, -1, 1) * values[..., None, :], -np.inf)
+    weights = chances * xp.exp(_times(abs(slope), signed - signed.max(-1, keepdims=True)))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def _tanh_sinh() -> tuple[np.ndarray, np.ndarray]:
+    """Give nodes and weights on (0, 1) that stay accurate for an integrand singular at the ends."""
+    steps = np.linspace(-3.1, 3.1, 321)
+    logits = np.pi * np.sinh(steps)
+    weights = np.cosh(steps) / np.cosh(logits / 2) ** 2
+    return special.expit(logits), weights / weights.sum()

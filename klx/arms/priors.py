@@ -11,14 +11,13 @@ import numpy as np
 from jax import Array
 
 from klx import families
-from klx._capabilities import offered
-from klx._checks import as_floats, is_traced, quote, whole_number
+from klx._checks import Floats, as_floats, is_traced, quote, whole_number
 from klx._errors import InputError
 from klx._kernels import sampling
 from klx._pytree import as_pytree, assign, pytree, static
 from klx._random import call_with_key, uniform
-from klx.arms.base import MAX_ARMS, Arms, Limit, Rule, is_prior, require_arms
-from klx.arms.laws import Bernoulli, Beta, Gaussian
+from klx.arms.base import MAX_ARMS, Arms, Limit, Rule, is_prior, require_arms, still_holds
+from klx.arms.laws import Bernoulli, Beta, Gaussian, gaussian_family, kind_of, law_name
 
 # `Prior` learns the size of its numbers from this many draws, and allows for gaps this much larger.
 _PILOT_DRAWS = 64
@@ -144,7 +143,10 @@ class GaussianPrior(_Counted):
     spread: Any = 1.0
     variance: Any = 1.0
     reward_law = "gaussian"
-    family = Gaussian.family
+
+    @property
+    def family(self) -> families.Gaussian:
+        return gaussian_family(self.variance)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -168,6 +170,16 @@ class GaussianPrior(_Counted):
         yield _too_close(self.mean, self.spread)
         farthest = abs(self.mean).max() + 5 * self.spread.max()
         yield from Gaussian(farthest * np.ones(self.arms), self.variance)._float32_limits(horizon)
+
+
+def beta_shapes(prior: object) -> tuple[Floats, Floats] | None:
+    """Give a and b if this is a prior that draws Bernoulli means from Beta(a, b); or None."""
+    if not isinstance(prior, Arms) or kind_of(prior) is not Bernoulli:
+        return None
+    if isinstance(prior, BetaPrior) and type(prior).fresh_arms is BetaPrior.fresh_arms:
+        return prior.a, prior.b
+    is_uniform = still_holds(prior, "uniform_means", "fresh_arms") and prior.uniform_means
+    return (np.ones(()), np.ones(())) if is_uniform else None
 
 
 def _too_close(mean: Any, deviation: Any) -> Limit:
@@ -237,7 +249,7 @@ class Prior(Arms):
             family = arms.family if is_known else None
             assign(self, _count=len(require_arms(arms)), _support=(float(low), float(high)))
         assign(self, _family=None if is_traced(family) else family)
-        assign(self, _law=offered(arms, "reward_law"))
+        assign(self, _law=law_name(arms))
 
     def __len__(self) -> int:
         return self._count
