@@ -8,7 +8,6 @@ import reprlib
 import shutil
 import threading
 from pathlib import Path
-from typing import Any
 
 from klx._errors import InputError
 
@@ -16,7 +15,7 @@ _drafts: set[Path] = set()
 _drafting = threading.RLock()
 
 
-def as_path(value: Any) -> Path:
+def as_path(value: object) -> Path:
     """Return a user's path with `~` expanded, or refuse what cannot name a file."""
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or "\0" in text:
@@ -38,6 +37,12 @@ def read_text(path: Path, most_megabytes: int) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{str(path)!r} is not UTF-8 text: save it as UTF-8") from None
+
+
+def require_new(path: Path) -> None:
+    """Raise if a result would replace a file. A command calls this before it does its work."""
+    if path.is_file() and not _is_stream(path):
+        raise InputError(f"{str(path)!r} exists: add --overwrite to replace it, or change --out")
 
 
 def write_atomically(path: Path, data: bytes | memoryview, draft: Path | None = None) -> None:
@@ -63,14 +68,20 @@ def abandon_drafts() -> None:
     """Remove the drafts, for a process that is about to end. No other thread writes again."""
     _drafting.acquire()
     for draft in _drafts:
-        draft.unlink(missing_ok=True)
+        # Windows will not remove a file that is still open.
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _is_stream(path: Path) -> bool:
+    """Say whether this names an open stream, which may have been redirected to a file."""
+    return bool(re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", os.path.abspath(path)))
 
 
 def _is_irreplaceable(path: Path, target: Path) -> bool:
     """Say whether this is an open stream, a pipe, a device, or a file in a read-only folder."""
-    if re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", os.path.abspath(path)):
-        return True
-    return path.exists() and not (path.is_file() and os.access(target.parent, os.W_OK))
+    can_rename = path.is_file() and os.access(target.parent, os.W_OK)
+    return _is_stream(path) or (path.exists() and not can_rename)
 
 
 def _replace(target: Path, data: bytes | memoryview, draft: Path) -> None:

@@ -6,14 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import klx
 from klx._errors import InputError
 from klx.cli import cache
-from klx.cli.devices import devices
+from klx.cli.devices import devices, require_devices
 from klx.cli.figures import figures
 from klx.cli.identify import identify
 from klx.cli.listing import listing
@@ -73,9 +73,8 @@ class _Notes(logging.Handler):
 def _notes_as_lines() -> Iterator[None]:
     """Print the library's warnings and its log as plain lines."""
 
-    def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-        if not cache.drop_unreadable(str(message)):
-            note(f"klx: warning: {message}")
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        note(f"klx: warning: {message}")
 
     log, handler = logging.getLogger("klx"), _Notes()
     log.setLevel(logging.INFO)
@@ -88,11 +87,20 @@ def _notes_as_lines() -> Iterator[None]:
         log.removeHandler(handler)
 
 
+def _dispatch(arguments: Sequence[str]) -> int:
+    try:
+        return app(list(arguments), prog_name="klx", standalone_mode=False) or 0
+    except (AssertionError, RuntimeError):
+        # JAX starts at its first use, which may be anywhere. If it cannot, that is the cause.
+        require_devices()
+        raise
+
+
 def execute(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
         with _notes_as_lines():
-            return app(list(arguments), prog_name="klx", standalone_mode=False) or 0
+            return _dispatch(arguments)
     except typer.TyperException as error:
         note(f"klx: {error.format_message()}")
         return error.exit_code

@@ -1,16 +1,19 @@
-"""`klx devices`: what JAX sees, and what it is missing."""
+"""`klx devices`: what JAX sees, and whether klx is right on it."""
 
 import os
-import shutil
-import subprocess
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from klx.cli import terminal
 
-# The driver and the compute capability that JAX's builds need, by its installation guide.
-_CUDA_NEEDS = {13: ((580,), (7, 5)), 12: ((525,), (5, 2))}
+if TYPE_CHECKING:
+    import jax
+
+_TO_USE_A_GPU = (
+    'No GPU is in use. For an NVIDIA card, pip install "jax[cuda13]"; or "jax[cuda12]" if the '
+    "driver is older than 580, or the card is a V100 or older."
+)
 
 
 def devices(
@@ -18,7 +21,7 @@ def devices(
         bool, typer.Option("--check", help="Test klx's numbers on JAX's device, and time it.")
     ] = False,
 ) -> None:
-    """Say which devices JAX can use, and what to install for a GPU that it cannot.
+    """Say which devices JAX can use, and what to install for a GPU.
 
     With --check it takes about a minute, and exits with 1 if a number is wrong.
     """
@@ -26,24 +29,38 @@ def devices(
 
     from klx._runtime.threads import cores
 
-    try:
-        found = jax.devices()
-    except RuntimeError as error:
-        found = []
-        terminal.say(f"JAX cannot start: {' '.join(str(error).split())}")
+    found = require_devices()
     terminal.say(f"jax {jax.__version__}, {jax.dtypes.canonicalize_dtype(float).name}")
     for device in found:
         memory = (device.memory_stats() or {}).get("bytes_limit")
         size = f"{memory / 2**30:.0f} GiB" if memory else f"{cores()} cores"
         terminal.say(f"{device.platform}:{device.id}  {device.device_kind}, {size}")
-    if not any(device.platform == "gpu" for device in found):
-        for line in _advice():
-            terminal.say(line)
-    if check and not (found and _is_right()):
+    if found[0].platform == "cpu":
+        terminal.say(_TO_USE_A_GPU)
+        for variable in sorted({"JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES"} & os.environ.keys()):
+            terminal.say(f"{variable}={os.environ[variable]} is set, and may hide one.")
+    if check and not _passes_checks():
         raise typer.Exit(1)
 
 
-def _is_right() -> bool:
+def require_devices() -> list["jax.Device"]:
+    """Return JAX's devices, or raise an `OSError` of one line if JAX cannot start."""
+    import jax
+
+    try:
+        return jax.devices()
+    # JAX fails an assertion if it is asked only for CUDA on a machine with no card.
+    except (AssertionError, RuntimeError) as error:
+        if platforms := os.environ.get("JAX_PLATFORMS"):
+            raise OSError(
+                f"JAX finds no device for JAX_PLATFORMS={platforms}: unset it to use the CPU, "
+                "and then `klx devices` says what to install"
+            ) from error
+        raise OSError(f"JAX cannot start: {' '.join(str(error).split())}") from error
+
+
+def _passes_checks() -> bool:
+    """Print each check and each speed, and say whether every check passed."""
     from klx.checks import checkup
 
     wrong = 0
@@ -54,33 +71,3 @@ def _is_right() -> bool:
         terminal.say(f"speed  {name}: {speed / 1e6:,.1f} million rounds a second")
     terminal.say(f"Do not trust klx here: {wrong} wrong." if wrong else "klx is right here.")
     return not wrong
-
-
-def _advice() -> list[str]:
-    """Ask NVIDIA's driver for cards that JAX has not found."""
-    if not shutil.which("nvidia-smi"):
-        return ["Found no NVIDIA driver, and so no GPU."]
-    try:
-        driver, name = _least("driver_version")
-        # An older driver cannot say, and has to be updated in any case.
-        capability = _least("compute_cap")[0] if driver >= (525,) else None
-    except (OSError, subprocess.SubprocessError, ValueError):
-        return ["nvidia-smi is installed but lists no GPU: run it to see why."]
-    lines = [f"This machine has a GPU ({name}, driver {driver[0]}) that JAX does not use."]
-    for variable in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES"):
-        if variable in os.environ:
-            lines.append(f"{variable}={os.environ[variable]} may hide it: unset that.")
-    if capability is None:
-        return [*lines, "Update the driver to 525 or later, then run `klx devices` again."]
-    for cuda, (least_driver, least_capability) in _CUDA_NEEDS.items():
-        if driver >= least_driver and capability >= least_capability:
-            return [*lines, f'To use it: pip install "jax[cuda{cuda}]"']
-    return [*lines, "JAX needs a card of compute capability 5.2 or more, and this one is older."]
-
-
-def _least(field: str) -> tuple[tuple[int, ...], str]:
-    """Return the lowest version that nvidia-smi gives for a field, and the name of that card."""
-    query = ["nvidia-smi", f"--query-gpu=name,{field}", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
-    cards = (line.rsplit(",", 1) for line in answer.stdout.strip().splitlines())
-    return min((tuple(map(int, version.split("."))), name) for name, version in cards)
