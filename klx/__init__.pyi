@@ -13,7 +13,7 @@ from . import (
 )
 from ._errors import InputError as InputError, PrecisionError as PrecisionError
 from ._estimate import Estimate as Estimate
-from ._pytree import pytree as pytree, static as static
+from ._pytree import pytree as pytree, setting as setting, static as static
 from .checks.conformance import check_policy as check_policy
 from .engines.exact import exact as exact
 from .engines.leaps import leap as leap

@@ -173,7 +173,11 @@ def put_first(flags: Array, rows: Any, new: Any) -> tuple[Any, Array]:
     """The rows with a new one at the first flag that is set, and whether there was one."""
     first = settled(untried_or(~flags, jnp.full(flags.shape[1:], -1, jnp.int32)))
     here = one_hot(first, len(flags))
-    return jax.tree.map(lambda old, x: jnp.where(here, x[None], old), rows, new), first >= 0
+
+    def put(old: Array, row: Array) -> Array:
+        return jnp.where(jnp.expand_dims(here, range(1, 1 + old.ndim - here.ndim)), row[None], old)
+
+    return jax.tree.map(put, rows, new), first >= 0
 
 
 @lanes_last

@@ -26,6 +26,12 @@ def host_device(who: str) -> Any:
         ) from None
 
 
+def default_platform() -> str:
+    """Return the platform on which JAX would now run, which `jax.default_device` may change."""
+    chosen = jax.default_device.value or jax.default_backend()
+    return chosen if isinstance(chosen, str) else chosen.platform
+
+
 def compiler_options(platform: str) -> dict[str, Any] | None:
     """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`."""
     if platform == "gpu":

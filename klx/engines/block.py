@@ -1,8 +1,8 @@
 """A block of runs that are played side by side. Each run has a *lane*, on the arrays' last axis."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,13 @@ from jax import Array
 
 from klx._checks import no_gradient
 from klx._kernels.lanes import settled
-from klx.arms.base import arms_of_run, is_prior
+from klx.arms.base import Arms, arms_of_run, is_prior
 from klx.engines.problem import Problem
-from klx.environments.base import Environment, as_environment, laws_in
+from klx.environments.base import Environment, as_environment, laws_in, with_laws
 from klx.environments.streams import Streams
 from klx.policies.base import AnyPolicy, suited
+
+_Value = TypeVar("_Value")
 
 
 class Block(NamedTuple):
@@ -30,25 +32,24 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, policy_axes: Any = None) -> "Block":
-        """A lane for each of the problem's runs. With a prior, each draws arms of its own."""
-        players = (
-            suited(problem.policy, problem.arms),
-            as_environment(problem.arms).until(problem.horizon),
-        )
+        """Make a lane for each of the problem's runs. With a prior, each draws arms of its own."""
+        return cls.undrawn(problem, policy_axes).with_instances()
+
+    @classmethod
+    def undrawn(cls, problem: Problem, policy_axes: Any = None) -> "Block":
+        """Make a block whose environment still holds any priors."""
+        environment = as_environment(problem.arms).until(problem.horizon)
+        players = suited(problem.policy, problem.arms), environment
         policy, environment = no_gradient(jax.tree.map(jnp.asarray, players))
         streams = Streams.of_runs(problem.key, jnp.asarray(problem.run_ids, jnp.int32))
-        block = cls(policy, policy_axes, environment, None, streams, jnp.int32(problem.horizon))
-        if not any(map(is_prior, laws_in(environment))):
-            return block
+        return cls(policy, policy_axes, environment, None, streams, jnp.int32(problem.horizon))
 
-        def draw(_: Any, environment: Environment, streams: Streams) -> Environment:
-            first = streams.for_instance()
-            keys = itertools.chain(
-                [first], (jax.random.fold_in(first, ~np.uint32(i)) for i in itertools.count())
-            )
-            return jax.tree.map(lambda x: _drawn(x, keys), environment, is_leaf=is_prior)
-
-        return block._replace(environment=block.each(draw), environment_axis=-1)
+    def with_instances(self) -> "Block":
+        """Return the block in which each lane has drawn its arms from any priors."""
+        if not any(map(is_prior, laws_in(self.environment))):
+            return self
+        drawn = self.each(lambda _, environment, streams: environment_of_run(environment, streams))
+        return self._replace(environment=drawn, environment_axis=-1)
 
     @property
     def lanes(self) -> int:
@@ -66,15 +67,23 @@ class Block(NamedTuple):
             streams=some(self.streams, -1),
         )
 
-    def each(self, function: Any, *more: Any) -> Any:
+    def each(self, function: Callable[..., _Value], *more: object) -> _Value:
         """`function(policy, environment, streams, *more)` in each lane."""
         axes = (self.policy_axes, self.environment_axis, -1, *[-1] * len(more))
         return jax.vmap(function, axes, -1)(self.policy, self.environment, self.streams, *more)
 
 
-def _drawn(part: Any, keys: Iterator[Array]) -> Any:
-    """The arms that a prior draws, computed once: a copy's rounding could make a gap negative."""
-    if not is_prior(part):
-        return part
-    arms = jax.tree.map(jnp.asarray, arms_of_run(part, next(keys)))
-    return jax.tree.map(lambda x: settled(x) if x.dtype.kind == "f" else x, arms)
+def environment_of_run(environment: Environment, streams: Streams) -> Environment:
+    """Return the environment with each prior replaced by the arms that this run draws from it."""
+    first = streams.for_instance()
+    others = (jax.random.fold_in(first, ~np.uint32(i)) for i in itertools.count())
+    keys = itertools.chain([first], others)
+
+    def drawn(law: Arms) -> Arms:
+        if not is_prior(law):
+            return law
+        arms = jax.tree.map(jnp.asarray, arms_of_run(law, next(keys)))
+        # Computed once: a copy's rounding could make a gap negative.
+        return jax.tree.map(lambda x: settled(x) if x.dtype.kind == "f" else x, arms)
+
+    return with_laws(environment, drawn)

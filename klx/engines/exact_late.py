@@ -38,7 +38,7 @@ def carry_late_law(
                 oldest, states[_QUEUE] = np.divmod(states[_QUEUE], 2 ** int(late.delay))
                 states, mass = _arrived(states, mass, oldest, means)
         states, mass = _merged(states, mass)
-        while isinstance(late, Batched) and late.releases(t + 1) and states[4:6].any():
+        while isinstance(late, Batched) and late._ends_after(t + 1) and states[4:6].any():
             states, mass = _merged(*_arrived(states, mass, states[_WAITING] == 0, means))
         mean_pulls[t + 1] = _pulls(states) @ mass
     return mean_pulls, np.bincount(_pulls(states)[1], mass, horizon + 1)

@@ -1,8 +1,9 @@
-"""The one loop: choose, pay, learn, record. Every policy, environment and recorder can take it."""
+"""The plain loop: choose, pay, learn, record. It serves every policy, environment and recorder."""
 
 import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -10,14 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._capabilities import offered
+from klx._errors import InputError
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
 from klx._numerics import select
 from klx._random import call_with_key
 from klx.engines.block import Block
 from klx.engines.recorders import Recorder, Round
-from klx.environments import Environment, Feedback
+from klx.environments import Batched, Environment, Feedback
+from klx.environments.base import blank_arm, is_plain, layers_of, overrides
 from klx.environments.streams import Streams
 from klx.policies.base import AnyPolicy, at_round, seeded
 
@@ -31,14 +33,46 @@ class Run(NamedTuple):
     state: Any
     world: Any
     ok: Array
-    # With batches, the state as it was when the last one ended. The policy chooses from that.
-    shown: Any = None
+    # For each layer of batches, from the inside out, the state as it was when the last one ended.
+    shown: tuple[Any, ...] = ()
+
+    @property
+    def heard(self) -> Any:
+        """The state on which the policy may act."""
+        return self.shown[-1] if self.shown else self.state
+
+
+def start_runs(block: Block) -> Run:
+    """Return each lane's run before its first round."""
+    return _start(block)[0]
+
+
+def _start(block: Block) -> tuple[Run, Round]:
+    """Return each lane's run, and a blank round that has the shapes of the real ones."""
+
+    def start(policy: AnyPolicy, environment: Environment, streams: Streams) -> tuple[Run, Round]:
+        state = seeded(policy, policy.init(len(environment), block.horizon), streams.for_policy())
+        streams = dataclasses.replace(streams, t=(zero := jnp.int32(0)))
+        world, arm = environment.reset(streams), blank_arm(environment)
+        news = jax.eval_shape(lambda: environment.step(world, arm, streams)[1])
+        if not news.held and any(isinstance(x, Batched) for x in layers_of(environment)):
+            raise InputError(
+                f"the step of {type(environment).__name__} loses the batches inside it: change a "
+                "feedback with its _replace, and do not build a new one"
+            )
+        run = Run(state, world, jnp.array(True), (state,) * len(news.held))
+        blank = jax.tree.map(jnp.zeros_like, news), environment.account(world)
+        return run, Round(zero, _known(policy, environment, run, zero), arm, *blank)
+
+    return block.each(start)
 
 
 def play_round(block: Block, runs: Run, t: Array) -> tuple[Run, Round]:
-    """In every lane, play the round that follows t others."""
+    """In every lane, play the round that follows t others. t is one number, or one a lane."""
 
-    def pay(policy: AnyPolicy, environment: Environment, streams: Streams, run: Run) -> Any:
+    def pay(
+        policy: AnyPolicy, environment: Environment, streams: Streams, run: Run, t: Array = t
+    ) -> tuple[Run, Round]:
         known = _known(policy, environment, run, t)
         arm = _choice(policy, known, streams.for_round(t), environment.width)
         ok = run.ok & _are_arms(arm, len(environment))
@@ -46,20 +80,22 @@ def play_round(block: Block, runs: Run, t: Array) -> tuple[Run, Round]:
         world, news = environment.step(run.world, arm, dataclasses.replace(streams, t=t))
         chex.assert_rank(list(news), {0, 1}, custom_message="feedback is a number or a vector")
         told = Round(t, known, jnp.where(ok, arm, -1), news, environment.account(world))
-        if any(map(jnp.ndim, news)):
-            return Run(run.state, world, ok), told, Feedback(*jnp.broadcast_arrays(*news))
-        return Run(_learn(policy, run.state, news), world, ok), told, None
+        state = run.state if any(map(jnp.ndim, news)) else _learn_one(policy, run.state, news)
+        return run._replace(state=state, world=world, ok=ok), told
 
-    after, rounds, slots = block.each(pay, runs)
-    state = after.state if slots is None else _learn_all(block, after.state, slots)
-    if not offered(block.environment, "releases"):
-        return after._replace(state=state), rounds
-    is_over = block.each(lambda _, environment, __: offered(environment, "releases")(t + 1))
-    return after._replace(state=state, shown=select(is_over, state, runs.shown)), rounds
+    runs, rounds = block.each(pay, runs, t) if jnp.ndim(t) else block.each(pay, runs)
+    news = rounds.feedback
+    if any(jnp.ndim(field) > 1 for field in news):
+        runs = runs._replace(state=_learn_slots(block, runs.state, news._broadcast()))
+    # Each layer of batches, as one ends, shows what the layer inside it has shown.
+    states = [runs.state]
+    for is_held, old in zip(news.held, runs.shown, strict=True):
+        states.append(select(is_held, old, states[-1]))
+    return runs._replace(shown=tuple(states[1:])), rounds
 
 
 def _are_arms(arm: Array, arms: int) -> Array:
-    """Whether a choice is of arms that exist, and of none twice."""
+    """Say whether a choice is of arms that exist, and of none twice."""
     chosen = list(arm) if arm.ndim else [arm]
     tests = [(one >= 0) & (one < arms) for one in chosen]
     if len(chosen) > _FEW_SLOTS:
@@ -69,15 +105,14 @@ def _are_arms(arm: Array, arms: int) -> Array:
     return functools.reduce(jnp.logical_and, tests)
 
 
-def _known(policy: AnyPolicy, environment: Environment, run: Run, t: Array) -> Any:
-    """The state from which the policy chooses."""
-    if offered(environment, "pays_at_once"):
+def _known(policy: AnyPolicy, environment: Environment, run: Run, t: Array) -> object:
+    """Return the state from which the policy chooses."""
+    if is_plain(environment):
         return run.state
-    state = run.shown if offered(environment, "releases") else run.state
-    return at_round(policy, state, t, environment.account(run.world).pulls)
+    return at_round(policy, run.heard, t, environment.account(run.world).pulls)
 
 
-def _choice(policy: Any, state: Any, key: Array, width: int) -> Array:
+def _choice(policy: AnyPolicy, state: object, key: Array, width: int) -> Array:
     if width == 1:
         arm = settled(jnp.int32(call_with_key(policy.select, state, key)))
         chex.assert_rank(arm, 0, custom_message="select must return one arm")
@@ -87,73 +122,84 @@ def _choice(policy: Any, state: Any, key: Array, width: int) -> Array:
     return jnp.int32(arms)
 
 
-def _learn(policy: AnyPolicy, state: Any, news: Feedback) -> Any:
-    """The policy's state after one reward, if it has arrived."""
+def _learn_one(policy: AnyPolicy, state: object, news: Feedback) -> object:
+    """Return the policy's state after one reward, if it has arrived."""
     after = policy.update(state, news.arm, news.reward)
     return after if news.arrived is True else select(news.arrived, after, state)
 
 
-def _learn_all(block: Block, state: Any, slots: Feedback) -> Any:
-    """Each lane's state after the rewards, (slots, lanes), that have arrived.
+def _learn_slots(block: Block, state: object, news: Feedback) -> object:
+    """Return each lane's state after the rewards, (slots, lanes), that have arrived.
 
     The loop is outside `vmap`, which would otherwise move the lanes to the front of the state.
     """
+    slots, entries = len(news.arm), [news.arm, news.reward]
+    if slots > news.rounds:
+        by_round = news.arrived.reshape(news.rounds, -1, block.lanes)
+        entries.append((by_round.cumsum(1, jnp.int32) == 1).reshape(slots, -1))
 
-    def take(state: Any, news: Feedback) -> Any:
-        after = block.each(lambda policy, _, __, x, y: policy.update(x, *y[:2]), state, news)
-        return select(news.arrived, after, state)
+    def update(policy: AnyPolicy, _: Environment, __: Streams, *given: Array) -> object:
+        return policy.update(*given[:3])
 
-    if len(slots.arm) <= _FEW_SLOTS:
-        return lax.scan(lambda state, x: (take(state, x), None), state, slots, unroll=4)[0]
+    def take(state: object, arrived: Array, entry: list[Array]) -> object:
+        return select(arrived, block.each(update, state, *entry), state)
+
+    if slots <= _FEW_SLOTS:
+        rows = news.arrived, entries
+        return lax.scan(lambda state, row: (take(state, *row), None), state, rows, unroll=4)[0]
 
     def next_from(start: Array) -> Array:
-        places = jnp.arange(len(slots.arm), dtype=jnp.int32)[:, None]
-        return settled(smallest(jnp.where(slots.arrived & (places >= start), places, len(places))))
+        places = jnp.arange(slots, dtype=jnp.int32)[:, None]
+        return settled(smallest(jnp.where(news.arrived & (places >= start), places, slots)))
 
-    def take_next(now: tuple[Array, Any]) -> tuple[Array, Any]:
-        place = jnp.minimum(now[0], len(slots.arm) - 1)
-        arm, reward = (settled(pick(x, place)) for x in slots[:2])
-        return next_from(now[0] + 1), take(now[1], Feedback(arm, reward, now[0] == place))
+    def take_next(now: tuple[Array, object]) -> tuple[Array, object]:
+        place = jnp.minimum(now[0], slots - 1)
+        entry = [settled(pick(field, place)) for field in entries]
+        return next_from(now[0] + 1), take(now[1], now[0] == place, entry)
 
     first = next_from(jnp.zeros(block.lanes, jnp.int32)), state
-    return lax.while_loop(lambda now: any_lane(now[0] < len(slots.arm)), take_next, first)[1]
+    return lax.while_loop(lambda now: any_lane(now[0] < slots), take_next, first)[1]
 
 
-def play_plain(block: Block, recorder: Recorder, times: Array) -> tuple[Any, Array]:
-    """What the recorder reads, as (times, ..., lanes), and whether each lane's run is sound."""
-    may_stop = not offered(recorder, "never_stops")
+class _Clocked(NamedTuple):
+    t: Array
+    runs: Run
+    records: object
 
-    def in_lanes(method: Any) -> Any:
-        return method if offered(recorder, "across_runs") else jax.vmap(method, -1, -1)
 
-    def start(policy: AnyPolicy, environment: Environment, streams: Streams) -> tuple[Run, Round]:
-        state = seeded(policy, policy.init(len(environment), block.horizon), streams.for_policy())
-        streams = dataclasses.replace(streams, t=(zero := jnp.int32(0)))
-        world, width = environment.reset(streams), environment.width
-        run = Run(state, world, jnp.array(True), offered(environment, "releases") and state)
-        arm = jnp.zeros((width,) if width > 1 else (), jnp.int32)
-        news = jax.eval_shape(lambda: environment.step(world, arm, streams)[1])
-        blank = jax.tree.map(jnp.zeros_like, news), environment.account(world)
-        return run, Round(zero, _known(policy, environment, run, zero), arm, *blank)
+def play_plain(block: Block, recorder: Recorder, times: Array) -> tuple[Any, Array, Array]:
+    """Play a block to each of the times.
 
-    def are_over(records: Any) -> Array:
+    Return what the recorder reads, as (times, ..., lanes); whether each lane's run is sound; and
+    whether the recorder has ended it, as (times, lanes).
+    """
+    may_stop = overrides(recorder, Recorder, "is_over")
+
+    def in_lanes(method: Callable[..., object]) -> Callable[..., object]:
+        return method if recorder.across_runs else jax.vmap(method, -1, -1)
+
+    def are_over(records: object) -> Array:
+        if not may_stop:
+            return jnp.zeros(block.lanes, bool)
         return block.each(lambda _, __, ___, record: recorder.is_over(record), records)
 
-    def goes_on(stop: Array, now: tuple[Array, Run, Any]) -> Array:
-        return (now[0] < stop) & (any_lane(~are_over(now[2])) if may_stop else True)
+    def goes_on(stop: Array, now: _Clocked) -> Array:
+        return (now.t < stop) & (any_lane(~are_over(now.records)) if may_stop else True)
 
-    def one_round(now: tuple[Array, Run, Any]) -> tuple[Array, Run, Any]:
-        after, rounds = play_round(block, now[1], now[0])
-        later = after, in_lanes(recorder.add)(now[2], rounds)
-        runs, records = select(are_over(now[2]), now[1:], later) if may_stop else later
-        return now[0] + 1, runs, records
+    def one_round(now: _Clocked) -> _Clocked:
+        after, rounds = play_round(block, now.runs, now.t)
+        later = after, in_lanes(recorder.add)(now.records, rounds)
+        return _Clocked(
+            now.t + 1, *(select(are_over(now.records), now[1:], later) if may_stop else later)
+        )
 
-    def stretch(now: tuple[Array, Run, Any], stop: Array) -> tuple[tuple[Array, Run, Any], Any]:
-        _, runs, records = now = lax.while_loop(functools.partial(goes_on, stop), one_round, now)
-        accounts = block.each(lambda _, environment, __, x: environment.account(x.world), runs)
-        return now, (in_lanes(recorder.read)(records, accounts), accounts.realised_regret)
+    def until(now: _Clocked, stop: Array) -> tuple[_Clocked, tuple[object, Array, Array]]:
+        now = lax.while_loop(functools.partial(goes_on, stop), one_round, now)
+        accounts = block.each(lambda _, environment, __, x: environment.account(x.world), now.runs)
+        readings = in_lanes(recorder.read)(now.records, accounts)
+        return now, (readings, accounts.realised_regret, are_over(now.records))
 
-    runs, blank = block.each(start)
-    first = jnp.int32(0), runs, in_lanes(recorder.start)(blank)
-    (_, runs, _), (readings, realised) = lax.scan(stretch, first, times)
-    return readings, runs.ok & jnp.isfinite(realised[-1])
+    runs, blank = _start(block)
+    first = _Clocked(jnp.int32(0), runs, in_lanes(recorder.start)(blank))
+    last, (readings, realised, over) = lax.scan(until, first, times)
+    return readings, last.runs.ok & jnp.isfinite(realised[-1]), over

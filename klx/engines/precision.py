@@ -10,6 +10,7 @@ import numpy as np
 from klx._capabilities import offered
 from klx._checks import is_traced
 from klx._errors import InputError, too_fine
+from klx._runtime.dispatch import default_platform
 from klx.arms.base import Limit, is_prior
 from klx.environments.base import laws_in
 from klx.exploration.soundness import limits_of
@@ -26,6 +27,8 @@ _LEAST_GAP = 1e-304
 def check_precision(policy: AnyPolicy, arms: Any, horizon: int) -> None:
     """Raise `PrecisionError` where float32 would play another problem; `InputError` for float64."""
     is_single = jnp.result_type(float) == jnp.float32
+    if not is_single and default_platform() == "tpu":
+        raise InputError("a TPU has no true float64: play this on the CPU, with JAX_PLATFORMS=cpu")
     if is_single and horizon > FLOAT32_HORIZON:
         raise too_fine(f"the horizon is over {FLOAT32_HORIZON:,}")
     for spoilt, cause in _limits(policy, arms, horizon, traced=False):

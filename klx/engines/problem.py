@@ -13,7 +13,7 @@ from klx._errors import InputError
 from klx.engines.precision import check_precision, is_precise
 from klx.engines.strides.pace import Pace, pace_for, takes_strides
 from klx.environments.base import as_environment, laws_in, layers_of
-from klx.environments.changing import Varying
+from klx.environments.late import is_late
 from klx.policies.base import AnyPolicy, unwrapped
 
 MAX_HORIZON = 2**31 - 1
@@ -88,13 +88,12 @@ def check_players(policy: AnyPolicy, arms: Any, horizon: int) -> None:
             f"{lacking} cannot play {width} arms a round: it needs a method "
             "select_several(state, key, count)"
         )
-    if offered(arms, "tells_late") and offered(unwrapped(policy), "needs_rewards_at_once"):
+    if is_late(arms) and offered(unwrapped(policy), "needs_rewards_at_once"):
         raise InputError(f"{name} needs each reward before its next choice, and these come late")
     if horizon < len(arms):
         raise InputError(f"the horizon, {horizon}, is below the number of arms, {len(arms)}")
     for layer in layers_of(arms):
-        if isinstance(layer, Varying):
-            layer._check(horizon)
+        layer._check(horizon)
     if hasattr(policy, "check"):
         policy.check(arms, horizon)
 
@@ -103,8 +102,6 @@ def check_problem(policy: AnyPolicy, arms: Any, horizon: Any) -> int:
     """Refuse what cannot be played round by round in JAX's dtype, and return the horizon."""
     horizon = whole_number(horizon, "the horizon", 1, MAX_HORIZON)
     check_players(policy, arms, horizon)
-    if jax.default_backend() == "tpu" and jnp.result_type(float) == jnp.float64:
-        raise InputError("a TPU has no true float64: play this on the CPU, with JAX_PLATFORMS=cpu")
     check_precision(policy, arms, horizon)
     return horizon
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from jax import Array
+
 from klx._pytree import pytree
 from klx.environments import Account, Feedback
 
@@ -18,9 +20,9 @@ class Round(NamedTuple):
         account: The run's pulls and regrets, this round included.
     """
 
-    t: Any
+    t: Array
     state: Any
-    arm: Any
+    arm: Array
     feedback: Feedback
     account: Account
 
@@ -47,7 +49,8 @@ class Recorder:
         [[1. 1. 2.]]
     """
 
-    reads_only_accounts = never_stops = True
+    # If true, `start`, `add` and `read` take a whole block, with its runs on the last axis.
+    across_runs = False
 
     def start(self, round: Round) -> Any:
         """Start a record.
@@ -72,7 +75,7 @@ class Recorder:
         """
         return record
 
-    def is_over(self, record: Any) -> Any:
+    def is_over(self, record: Any) -> Array | bool:
         """Say whether the run should stop. Its record and its account then change no more.
 
         Args:

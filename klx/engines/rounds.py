@@ -1,16 +1,17 @@
 """Simulation round by round: each block of runs is sent down the fastest path that is right."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from klx._capabilities import offered
 from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._numerics import tolerant
+from klx._pytree import pytree
 from klx._runtime.driver import lanes_for, over_runs, room_of
 from klx.arms import Arms
 from klx.engines.block import Block
@@ -22,25 +23,33 @@ from klx.engines.recorders import Recorder
 from klx.engines.result import Result
 from klx.engines.strides.pace import is_bounded, is_worth_compiling
 from klx.environments import Environment
+from klx.environments.base import is_plain, overrides
 from klx.policies.base import AnyPolicy
 
 # Rounds that take a few milliseconds, which is what threads cost.
 _BRIEF = 10**6
 
 
-class Recorded(NamedTuple):
-    """What a recorder kept.
+@pytree
+class Recorded:
+    """What a recorder kept. It unpacks into `times`, `values` and `ok`.
 
     Attributes:
         times: (times,), the rounds played so far.
         values: What the recorder's `read` gave. Each array has two more axes in front, (runs,
             times). Floats are NaN in a run that failed.
         ok: (runs,), false for a run that met a NaN. Outside `jit` that raises an error.
+        over: (runs, times), whether the recorder's `is_over` had ended the run. Where it had not,
+            the values are those of a run that was cut short.
     """
 
-    times: Any
+    times: Array
     values: Any
-    ok: Any
+    ok: Array
+    over: Array
+
+    def __iter__(self) -> Iterator[object]:
+        return iter((self.times, self.values, self.ok))
 
 
 def simulate(
@@ -104,7 +113,8 @@ def record(
         first_run: The number of the first run.
 
     Returns:
-        The `times`, the `values` that were read, each of shape (runs, times, ...), and `ok`.
+        The `times`, the `values` that were read, each of shape (runs, times, ...), `ok`, and
+            `over`, which says whether the recorder had ended each run by each time.
 
     Examples:
         >>> import klx
@@ -135,12 +145,13 @@ def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
     shared = recorder, problem._replace(run_ids=None)
     most = lanes_for(len(problem.arms), room=room_of(problem))
     brief = not is_traced(problem.horizon) and len(problem.run_ids) * problem.horizon < _BRIEF
-    values, ok = over_runs(_record_rows, shared, problem.run_ids, most, brief=brief)
-    return Recorded(jnp.asarray(problem.times, jnp.int32), values, ok)
+    kept = over_runs(_record_rows, shared, problem.run_ids, most, brief=brief)
+    return Recorded(jnp.asarray(problem.times, jnp.int32), *kept)
 
 
-def _record_rows(shared: tuple[Recorder, Problem], run_ids: Array) -> tuple[Any, Array]:
-    return record_block(shared[0], shared[1]._replace(run_ids=run_ids))[1:]
+def _record_rows(shared: tuple[Recorder, Problem], run_ids: Array) -> tuple[object, Array, Array]:
+    kept = record_block(shared[0], shared[1]._replace(run_ids=run_ids))
+    return kept.values, kept.ok, kept.over
 
 
 def play(problem: Problem, **options: Any) -> Result:
@@ -157,17 +168,18 @@ def record_block(
     `policy_axes` is -1 for the leaves of the policy that have a last axis over the runs.
     """
     block, times = Block.of(problem, policy_axes), jnp.asarray(problem.times, jnp.int32)
-    is_fast = offered(block.environment, "pays_at_once") and not plain
-    is_fast = is_fast and offered(recorder, "reads_only_accounts")
+    is_fast = is_plain(block.environment) and not plain
+    is_fast = is_fast and not overrides(recorder, Recorder, "start", "add", "is_over")
     if is_fast and (index := index_with_series(block.policy, policy_axes)):
         pace = problem.pace if is_bounded(index) else None
         readings, ok, _ = play_fast(block, recorder, times, pace)
+        over = jnp.zeros((len(times), block.lanes), bool)
     else:
-        readings, ok = play_plain(block, recorder, times)
+        readings, ok, over = play_plain(block, recorder, times)
     ok &= block.each(lambda _, environment, __: environment._keeps_rules()) & problem.precise
 
     def by_run(leaf: Array) -> Array:
         is_real = jnp.issubdtype(leaf.dtype, jnp.floating)
         return jnp.moveaxis(jnp.where(ok, leaf, jnp.nan) if is_real else leaf, -1, 0)
 
-    return Recorded(times, jax.tree.map(by_run, readings), ok)
+    return Recorded(times, jax.tree.map(by_run, readings), ok, over.T)

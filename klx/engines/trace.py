@@ -16,7 +16,7 @@ from klx.engines.loop import play_plain
 from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.engines.recorders import Recorder, Round
 from klx.environments import Environment
-from klx.environments.changing import is_changing
+from klx.environments.base import is_changing
 from klx.policies.base import AnyPolicy, inner_state, unwrapped
 from klx.policies.scoring import Counting
 
@@ -144,7 +144,7 @@ class _LastRound(Recorder):
 @tolerant
 def _trace(problem: Problem) -> Trace:
     block = Block.of(problem)
-    kept, _ = play_plain(block, _LastRound(block.policy), problem.times)
+    kept = play_plain(block, _LastRound(block.policy), problem.times)[0]
 
     def truth(_: Any, environment: Environment, __: Any) -> tuple[Array, Array]:
         means = jax.vmap(lambda t: environment.arms_at(t).means)(problem.times - 1)

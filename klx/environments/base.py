@@ -1,36 +1,59 @@
-"""The protocol of an environment, whose default is fixed arms that pay at once."""
+"""The protocol of an environment, whose default is arms that pay at once."""
 
-import copy
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import as_floats, is_traced, quote, require, traced_count
 from klx._errors import InputError
-from klx._kernels.over_arms import pull, total
+from klx._kernels.over_arms import entry, largest, pull, total
 from klx._numerics import Sum
-from klx._pytree import assign, pytree
-from klx.arms.base import Arms, require_arms
+from klx._pytree import pytree, static
+from klx.arms.base import Arms, is_prior, require_arms
 from klx.environments.streams import Streams
+from klx.families import Family
 
 
-class Feedback(NamedTuple):
+@pytree
+class Feedback:
     """What the policy is told after a round: nothing, one reward, or several.
 
-    The fields are single numbers, or else have one shape (slots,). The policy's `update` is called
-    once for each entry that has arrived, in order.
+    `arm`, `reward` and `arrived` are single numbers, or else have one shape (slots,), and a
+    feedback unpacks into those three. The policy learns from each entry that has arrived, in order.
+    To change a feedback that another environment gave, call its `_replace`, which keeps the rest.
 
     Attributes:
         arm: The arm that paid, which need not be the one that was just pulled.
         reward: What it paid.
         arrived: False for an entry that holds no news.
+        held: A flag for each `Batched` that the feedback has passed through, true until the batch
+            ends. The policy then still chooses as it did when the last batch ended.
+        rounds: The number of rounds that the slots tell of, each in an equal share of them. A
+            window or a discount counts these.
     """
 
-    arm: Any
-    reward: Any
-    arrived: Any = True
+    arm: Array
+    reward: Array
+    arrived: Array | bool = True
+    held: tuple[Array, ...] = ()
+    rounds: int = static(default=1)
+
+    def __iter__(self) -> Iterator[Array | bool]:
+        return iter((self.arm, self.reward, self.arrived))
+
+    _replace = dataclasses.replace
+
+    def _broadcast(self) -> "Feedback":
+        """Return the same feedback, with one shape for its first three fields."""
+        arm, reward, arrived = jnp.broadcast_arrays(*self)
+        return self._replace(arm=arm, reward=reward, arrived=arrived.astype(bool))
 
 
 class Account(NamedTuple):
@@ -42,33 +65,44 @@ class Account(NamedTuple):
         realised_regret: The rounds times the best mean, less the rewards that were paid.
     """
 
-    pulls: Any
-    regret: Any
-    realised_regret: Any
+    pulls: Array
+    regret: Array
+    realised_regret: Array
 
 
 class World(NamedTuple):
-    """All that fixed arms remember of a run."""
+    """What arms that pay at once remember of a run."""
 
     pulls: Array
     shortfall: Sum  # of the rewards from the best mean: the realised regret
+    regret: Sum | None = None  # added up round by round, where the pulls do not determine it
+
+    def after(self, pulls: Array, shortfall: Array, loss: Array) -> "World":
+        assert self.regret is not None
+        return World(pulls, self.shortfall.add(shortfall), self.regret.add(loss))
 
 
 def regret_of(pulls: Any, means: Any) -> Any:
-    """Σ gap × pulls, over the last axis, for NumPy and JAX arrays alike."""
+    """Return Σ gap × pulls, over the last axis, for NumPy and JAX arrays alike."""
     return total((pulls * (means.max() - means)).T).T
+
+
+def overrides(instance: object, base: type, *methods: str) -> bool:
+    """Say whether an object's class replaces any of these methods of its base class."""
+    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 @pytree
 class Environment:
-    """Arms, and the rules by which they pay. It stands for arms in `simulate`, `record` or `sweep`.
+    """Arms, and the rules by which they pay. It stands wherever arms do.
 
-    This class pays each pull at once. A subclass is a `klx.pytree` that overrides the methods it
-    needs, and calls `super()` for the rest. Each method is written for one run. The *world* is all
-    that the environment remembers of that run: any pytree of arrays, whose shapes never change.
+    This class pays each pull at once; or, if `arms` is another environment, does what that one
+    does. A subclass is a `klx.pytree` that overrides the methods it needs, and calls `super()` for
+    the rest. Each method is written for one run. The *world* is all that the environment remembers
+    of that run: any pytree of arrays, whose shapes never change.
 
     Attributes:
-        arms: The laws of the rewards, or a prior from which each run draws them.
+        arms: The laws of the rewards, a prior from which each run draws them, or an environment.
 
     Examples:
         Here the policy hears only of every second round.
@@ -78,62 +112,88 @@ class Environment:
         ... class HalfDeaf(Environment):
         ...     def step(self, world, arm, streams):
         ...         world, feedback = super().step(world, arm, streams)
-        ...         heard = self.account(world).pulls.sum() % 2 == 0
-        ...         return world, feedback._replace(arrived=heard)
+        ...         return world, feedback._replace(arrived=feedback.arrived & (streams.t % 2 == 1))
         >>> deaf = HalfDeaf(klx.arms.Bernoulli([1, 0]))
         >>> print(klx.trace(klx.policies.ucb(), deaf, jax.random.key(0), horizon=2).reward)
         [nan  0.]
     """
 
-    arms: Arms
-    pays_at_once = True
+    arms: "Arms | Environment"
+
+    pays_at_once = property(lambda self: is_plain(self))
 
     def __len__(self) -> int:
         return len(self.arms)
 
     @property
-    def support(self) -> tuple[Any, Any]:
+    def support(self) -> tuple[ArrayLike, ArrayLike]:
         """The least and the greatest reward that the policy can be told of."""
         return self.arms.support
 
     @property
-    def family(self) -> Any:
+    def family(self) -> Family | None:
         """The family whose kl suits those rewards, or None."""
         return self.arms.family
 
     @property
     def largest_gap(self) -> float:
         """The most that one round can add to the regret. A sweep sizes its sums by it."""
-        return self.arms._largest_gap()
+        if inner := _held_by(self):
+            return inner[0].largest_gap
+        law = laws_in(self)[0]
+        if is_prior(law) or not _varies(self):
+            return law._largest_gap()
+        if math.isfinite(width := float(np.ptp(self.support))):
+            return width
+        # Unbounded rewards set no limit, so leave ample room above the gaps of a sample of rounds.
+        times = np.r_[0, np.geomspace(1, 1e6, 4096)].astype(np.int32)
+        gaps = jax.vmap(lambda t: jnp.ptp(self.arms_at(t).means))(times)
+        return 16 * float(np.max(gaps, where=np.isfinite(gaps), initial=0))
 
     @property
     def width(self) -> int:
         """The arms that a round plays. If they are several, `step` is given a vector of them."""
-        return 1
+        return max((inner.width for inner in _held_by(self)), default=1)
 
-    def until(self, horizon: Any) -> "Environment":
-        """The environment that is played for so many rounds. It is this one, unless overridden."""
-        return self
+    def until(self, horizon: ArrayLike) -> "Environment":
+        """Return the environment that is played for so many rounds.
+
+        Args:
+            horizon: The number of rounds, which may be traced.
+
+        Returns:
+            This environment, with `until` applied to any that it holds.
+        """
+        is_inner = _is_inside(self)
+        return jax.tree.map(
+            lambda x: x.until(horizon) if is_inner(x) else x, self, is_leaf=is_inner
+        )
 
     def arms_at(self, t: Array) -> Arms:
-        """The arms of the round that follows t others."""
-        return self.arms
+        """Give the arms of a round. Override this to make the means change.
 
-    def _keeps_rules(self) -> Array:
-        """Whether numbers that the host could not check are sound."""
-        return jnp.stack([law._keeps_rules() for law in laws_in(self)]).all()
+        Args:
+            t: The number of rounds already played, which is traced.
+
+        Returns:
+            The arms from which `step` draws, and against whose best mean it counts regret.
+        """
+        return self.arms.arms_at(t) if isinstance(self.arms, Environment) else self.arms
 
     def reset(self, streams: Streams) -> Any:
         """Start a run.
 
         Args:
-            streams: The run's random keys. `streams.for_environment(t)` is a key that nothing else
-                uses, for each whole number t.
+            streams: The run's random keys. `streams.for_environment(t)` is a key for the
+                environment's own draws, for each whole number t.
 
         Returns:
             The world before the first round.
         """
-        return World(jnp.zeros(len(self), jnp.int32), Sum.zeros(()))
+        if isinstance(self.arms, Environment):
+            return self.arms.reset(streams)
+        regret = Sum.zeros(()) if _varies(self) else None
+        return World(jnp.zeros(len(self), jnp.int32), Sum.zeros(()), regret)
 
     def step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
         """Pull an arm. Its k-th reward is the same whichever policy asks, and whenever it does.
@@ -146,9 +206,16 @@ class Environment:
         Returns:
             The world after the round, and what the policy is told.
         """
-        pulls, reward = pull(world.pulls, arm, lambda k: streams.reward(self.arms, arm, k))
-        shortfall = world.shortfall.add(jnp.max(self.arms.means) - reward)
-        return World(pulls, shortfall), Feedback(arm, reward)
+        if isinstance(self.arms, Environment):
+            return self.arms.step(world, arm, streams)
+        arms = self.arms_at(streams.t)
+        pulls, reward = pull(world.pulls, arm, lambda k: streams.reward(arms, arm, k))
+        if world.regret is None:
+            after = World(pulls, world.shortfall.add(jnp.max(arms.means) - reward))
+        else:
+            best = jnp.where(arms._keeps_rules(), largest(arms.means), jnp.nan)
+            after = world.after(pulls, best - reward, best - entry(arms.means, arm))
+        return after, Feedback(arm, reward)
 
     def account(self, world: Any) -> Account:
         """Say what a run has done so far.
@@ -159,72 +226,102 @@ class Environment:
         Returns:
             The run's pulls and regrets.
         """
+        if isinstance(self.arms, Environment):
+            return self.arms.account(world)
+        if world.regret is not None:
+            return Account(world.pulls, world.regret.total, world.shortfall.total)
         return Account(world.pulls, regret_of(world.pulls, self.arms.means), world.shortfall.total)
+
+    def no_feedback(self, streams: Streams) -> Feedback:
+        """Give a feedback in which nothing has arrived, for a subclass to keep in its first world.
+
+        Args:
+            streams: The run's random keys.
+
+        Returns:
+            A feedback with the shapes of those that `super().step` gives.
+        """
+        world = Environment.reset(self, streams)
+        shapes = jax.eval_shape(lambda: Environment.step(self, world, blank_arm(self), streams)[1])
+        return jax.tree.map(jnp.zeros_like, shapes)
+
+    def _check(self, horizon: int) -> None:
+        """Raise, on the host, if this layer cannot be played for so many rounds."""
+        if _varies(self) and isinstance(self.arms, Environment):
+            name, inner = type(self).__name__, type(self.arms).__name__
+            raise InputError(
+                f"{name} has its own arms_at, which has no meaning around {inner}, as that draws "
+                f"the rewards: put {inner} outside"
+            )
+
+    def _has_valid_settings(self) -> Array | bool:
+        """Say whether this layer's numbers, which may be traced, are in their ranges."""
+        return True
+
+    def _keeps_rules(self) -> Array:
+        """Say whether all the numbers that the host could not check are valid."""
+        flags = [law._keeps_rules() for law in laws_in(self)]
+        return jnp.array(flags + [layer._has_valid_settings() for layer in layers_of(self)]).all()
 
 
 def as_environment(arms: Arms | Environment) -> Environment:
-    """The environment itself, or the one in which these arms pay at once."""
+    """Return the environment itself, or the one in which these arms pay at once."""
     return arms if isinstance(arms, Environment) else Environment(arms)
 
 
-class Tally(NamedTuple):
-    """A world in which regret is added up round by round."""
-
-    pulls: Array
-    regret: Sum
-    shortfall: Sum
-
-    def after(self, pulls: Array, loss: Array, shortfall: Array) -> "Tally":
-        return Tally(pulls, self.regret.add(loss), self.shortfall.add(shortfall))
+def blank_arm(environment: Environment) -> Array:
+    """Return zeros in the shape of the choice that `step` is given."""
+    return jnp.zeros((environment.width,) if environment.width > 1 else (), jnp.int32)
 
 
-class Tallying(Environment):
-    """An environment whose world is a `Tally`."""
-
-    def reset(self, streams: Streams) -> Tally:
-        return Tally(jnp.zeros(len(self), jnp.int32), Sum.zeros(()), Sum.zeros(()))
-
-    def account(self, world: Tally) -> Account:
-        return Account(world.pulls, world.regret.total, world.shortfall.total)
+def is_plain(arms: Arms | Environment) -> bool:
+    """Say whether these are just arms or a prior, with no rule of an environment."""
+    return type(arms := as_environment(arms)) is Environment and isinstance(arms.arms, Arms)
 
 
-class Wrapping(Environment):
-    """An environment whose `arms` may be another environment."""
-
-    @property
-    def inner(self) -> Environment:
-        """What it holds, as an environment."""
-        own: Any = self.arms
-        return own if isinstance(own, Environment) else Environment(require_arms(own))
-
-    def until(self, horizon: Any) -> Environment:
-        if not isinstance(self.arms, Environment):
-            return self
-        assign(timed := copy.copy(self), arms=self.arms.until(horizon))
-        return timed
-
-    def arms_at(self, t: Array) -> Arms:
-        return self.inner.arms_at(t)
-
-    def _keeps_rules(self) -> Array:
-        return self.inner._keeps_rules()
+def is_changing(arms: Arms | Environment) -> bool:
+    """Say whether the means change in the course of a run."""
+    return any(map(_varies, layers_of(arms)))
 
 
-def layers_of(arms: Any) -> list[Environment]:
-    """An environment and those inside it, from the outside in. Plain arms have none."""
-    return [arms, *layers_of(arms.arms)] if isinstance(arms, Environment) else []
+def _varies(layer: Environment) -> bool:
+    return overrides(layer, Environment, "arms_at")
 
 
-def laws_in(arms: Any) -> list[Arms]:
-    """The arms that an environment draws from, with an entry for each segment."""
-    layers = layers_of(arms)
-    innermost: Any = layers[-1].arms if layers else arms
-    is_several = layers and isinstance(innermost, tuple)
-    return list(map(require_arms, innermost if is_several else [innermost]))
+def _is_inside(outer: Environment) -> Callable[[object], bool]:
+    return lambda part: part is not outer and isinstance(part, Environment)
 
 
-def rising_rounds(rounds: Any, what: str) -> Any:
-    """Numbers of rounds as an int32 vector, unless the host can see that they do not rise."""
+def _held_by(outer: Environment) -> list[Environment]:
+    """Return the environments in any of this one's fields."""
+    return list(filter(_is_inside(outer), jax.tree.leaves(outer, is_leaf=_is_inside(outer))))
+
+
+def layers_of(arms: Arms | Environment) -> list[Environment]:
+    """Return an environment and those inside it, from the outside in. Plain arms have none."""
+    if not isinstance(arms, Environment):
+        return []
+    return [arms, *(layer for inner in _held_by(arms) for layer in layers_of(inner))]
+
+
+def laws_in(arms: Arms | Environment) -> list[Arms]:
+    """Return the arms that an environment draws from, with an entry for each segment."""
+    if not isinstance(arms, Environment):
+        return [require_arms(arms)]
+    return [*map(require_arms, arms.arms)] if isinstance(arms.arms, tuple) else laws_in(arms.arms)
+
+
+def with_laws(environment: Environment, change: Callable[[Arms], Arms]) -> Environment:
+    """Return the environment with a function applied to all the arms and priors inside it."""
+
+    def is_law(part: object) -> bool:
+        return isinstance(part, Arms)
+
+    return jax.tree.map(lambda x: change(x) if is_law(x) else x, environment, is_leaf=is_law)
+
+
+def rising_rounds(rounds: ArrayLike, what: str) -> Array | np.ndarray:
+    """Return numbers of rounds as an int32 vector, or raise if they do not rise."""
     floats = as_floats(rounds, what)
     if floats.ndim > 1:
         raise InputError(f"{what} must be a list of rounds, not {quote(rounds)}")
@@ -239,6 +336,6 @@ def rising_rounds(rounds: Any, what: str) -> Any:
     return floats.astype(np.int32)
 
 
-def are_in_order(rounds: Any) -> Any:
-    """What `rising_rounds` cannot check of traced rounds. Two may be equal, or there be none."""
+def are_in_order(rounds: ArrayLike | None) -> Array | bool:
+    """Say whether traced rounds never fall, which `rising_rounds` cannot check."""
     return True if rounds is None else (jnp.diff(rounds, prepend=0) >= 0).all()

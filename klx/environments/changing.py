@@ -1,47 +1,33 @@
 """Arms whose laws change as a run goes on. Regret is against the best arm of each round."""
 
 import dataclasses
-import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import is_traced, library_for, quote, whole_number
 from klx._errors import InputError
-from klx._kernels.over_arms import entry, largest, pull
 from klx._pytree import as_pytree, assign, pytree
 from klx.arms.base import Arms, is_prior, require_arms
-from klx.environments.base import Feedback, Tally, Tallying, are_in_order, layers_of, rising_rounds
-from klx.environments.streams import Streams
+from klx.environments.base import (
+    Environment,
+    are_in_order,
+    is_changing as is_changing,
+    layers_of,
+    rising_rounds,
+)
+from klx.families import Family
 
 MOST_SEGMENTS = 1000
 
 
-class Varying(Tallying):
-    """Pays each pull at once, from the arms that `arms_at` gives for the round."""
-
-    def step(self, world: Tally, arm: Array, streams: Streams) -> tuple[Tally, Feedback]:
-        arms = self.arms_at(streams.t)
-        pulls, reward = pull(world.pulls, arm, lambda k: streams.reward(arms, arm, k))
-        best = self._best_of(arms)
-        return world.after(pulls, best - entry(arms.means, arm), best - reward), Feedback(
-            arm, reward
-        )
-
-    def _check(self, horizon: int) -> None:
-        """Refuse or warn of, on the host, what is amiss in so many rounds."""
-
-    def _best_of(self, arms: Arms) -> Array:
-        return largest(arms.means)
-
-
 @pytree
-class Changing(Varying):
+class Changing(Environment):
     """Segments of rounds, each with arms of its own.
 
     Attributes:
@@ -58,13 +44,13 @@ class Changing(Varying):
     """
 
     arms: Sequence[Arms]  # type: ignore[assignment]
-    changes: Any = None
+    changes: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.arms, Sequence):
             raise InputError(f"Changing needs a list of arms, not {quote(self.arms)}")
         count = whole_number(len(self.arms), "the number of segments", 1, MOST_SEGMENTS)
-        first, *others = segments = tuple(map(require_arms, self.arms))
+        first, *others = segments = tuple(_require_law(one, self) for one in self.arms)
         for place, one in enumerate(others, 2):
             if len(one) != len(first):
                 raise InputError(
@@ -82,24 +68,23 @@ class Changing(Varying):
         return len(self.arms[0])
 
     @property
-    def support(self) -> tuple[Any, Any]:
+    def support(self) -> tuple[ArrayLike, ArrayLike]:
         lows, highs = zip(*(one.support for one in self.arms), strict=True)
         xp = library_for((lows, highs))
         return xp.min(xp.asarray(lows)), xp.max(xp.asarray(highs))
 
     @property
-    def family(self) -> Any:
+    def family(self) -> Family | None:
         """The family that all the segments have, or None."""
         first, *others = (one.family for one in self.arms)
-        is_shared = is_traced(self) or all(repr(other) == repr(first) for other in others)
-        return first if is_shared else None
+        return first if all(_is_same(first, other) for other in others) else None
 
     @property
     def largest_gap(self) -> float:
         return max(one._largest_gap() for one in self.arms)
 
     def _check(self, horizon: int) -> None:
-        changes: Any = () if self.changes is None or is_traced(self.changes) else self.changes
+        changes = () if self.changes is None or is_traced(self.changes) else self.changes
         if len(changes) and changes[0] >= horizon:
             warnings.warn(
                 f"the means never change: the first change is after round {changes[0]:,}, and the "
@@ -107,7 +92,7 @@ class Changing(Varying):
                 stacklevel=2,
             )
 
-    def until(self, horizon: Any) -> "Changing":
+    def until(self, horizon: ArrayLike) -> "Changing":
         if self.changes is not None:
             return self
         count, places = len(self.arms), np.arange(1, len(self.arms), dtype=np.int32)
@@ -120,16 +105,33 @@ class Changing(Varying):
         segment = (t >= self.changes).sum()
         return jax.tree.map(lambda *leaves: jnp.stack(leaves)[segment], *self.arms)
 
-    def _keeps_rules(self) -> Array:
-        return super()._keeps_rules() & are_in_order(self.changes)
+    def _has_valid_settings(self) -> Array | bool:
+        return are_in_order(self.changes)
 
 
-def _form(arms: Arms) -> Any:
-    return jax.tree.structure(arms), *map(np.shape, jax.tree.leaves(arms))
+def _require_law(arms: Arms | Environment, holder: Environment) -> Arms:
+    if isinstance(arms, Environment):
+        name, inner = type(holder).__name__, type(arms).__name__
+        raise InputError(
+            f"{name} changes the laws of the rewards, which has no meaning for {inner}, an "
+            f"environment: put {name} inside it"
+        )
+    return require_arms(arms)
+
+
+def _is_same(first: Family | None, second: Family | None) -> bool:
+    """Say whether two families are of one kind and, as far as the host can see, equal."""
+    if _form(first) != _form(second):
+        return False
+    return is_traced((first, second)) or jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
+def _form(tree: object) -> Hashable:
+    return jax.tree.structure(tree), *map(np.shape, jax.tree.leaves(tree))
 
 
 @pytree
-class Drifting(Varying):
+class Drifting(Environment):
     """Arms whose means are any JAX function of t, the number of rounds already played.
 
     A mean that leaves its family's range fails the run.
@@ -149,10 +151,10 @@ class Drifting(Varying):
     """
 
     arms: Arms
-    means: Callable[[Array], Any]
+    means: Callable[[Array], ArrayLike]
 
     def __post_init__(self) -> None:
-        if is_prior(require_arms(self.arms)) or not callable(self.means):
+        if is_prior(_require_law(self.arms, self)) or not callable(self.means):
             raise InputError("Drifting needs arms with fixed means, and then a function of t")
         assign(self, means=as_pytree(self.means))
         try:
@@ -169,15 +171,6 @@ class Drifting(Varying):
             name = type(self.arms).__name__
             raise InputError(f"{name} arms are not built from their means: use Changing") from None
 
-    @property
-    def largest_gap(self) -> float:
-        """The rewards' range; or, if that has no end, 16 times the largest gap seen on a sample."""
-        if math.isfinite(width := self.support[1] - self.support[0]):
-            return width
-        times = np.r_[0, np.geomspace(1, 1e6, 4096).round()]
-        gaps = jax.vmap(lambda t: jnp.ptp(jnp.asarray(self.means(t))))(times)
-        return 16 * float(np.max(gaps, where=np.isfinite(gaps), initial=0))
-
     def _check(self, horizon: int) -> None:
         """Refuse means that leave their range, on a sample of the rounds."""
         times = np.unique(np.linspace(0, horizon - 1, 1024).round())
@@ -190,16 +183,8 @@ class Drifting(Varying):
         means = jnp.asarray(self.means(jnp.asarray(t, float)), float)
         return dataclasses.replace(self.arms, means=means)  # type: ignore[type-var]
 
-    def _best_of(self, arms: Arms) -> Array:
-        return jnp.where(arms._keeps_rules(), largest(arms.means), jnp.nan)
 
-
-def is_changing(arms: Any) -> bool:
-    """Whether the means change in the course of a run."""
-    return any(isinstance(layer, Varying) for layer in layers_of(arms))
-
-
-def changes_of(arms: Any, horizon: int) -> list[int]:
-    """The rounds, before the horizon, after which a new segment holds."""
+def changes_of(arms: Arms | Environment, horizon: int) -> list[int]:
+    """Return the rounds, before the horizon, after which a new segment holds."""
     segments = [layer.until(horizon) for layer in layers_of(arms) if isinstance(layer, Changing)]
     return [int(change) for layer in segments for change in layer.changes if change < horizon]

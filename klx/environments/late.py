@@ -3,46 +3,43 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import as_floats, is_traced, require, whole_number
 from klx._errors import InputError
 from klx._kernels import ring
 from klx._kernels.over_arms import put_first
 from klx._pytree import assign, pytree, static
 from klx._random import uniform
-from klx.environments.base import Account, Feedback, Wrapping, are_in_order, rising_rounds
+from klx.arms import Arms
+from klx.environments.base import (
+    Account,
+    Environment,
+    Feedback,
+    are_in_order,
+    layers_of,
+    rising_rounds,
+)
 from klx.environments.streams import Streams
 
 MOST_MEAN_DELAY = 1000
-
-
-class _Late(Wrapping):
-    """Plays and counts as the environment inside does."""
-
-    @property
-    def width(self) -> int:
-        return self.inner.width
-
-    @property
-    def largest_gap(self) -> float:
-        return self.inner.largest_gap
-
-    def _require_no_batches(self) -> None:
-        if offered(self.inner, "releases"):
-            name = type(self).__name__
-            raise InputError(f"{name} cannot hold batches: Batched goes outside, and only once")
+# Random delays search all the rewards that are on their way, in every round.
+_MOST_WAITING = 2**17
+_NO_RANDOM_BATCHES = (
+    "a random delay after batches would have to keep every reward of a batch, which costs too "
+    "much: use a fixed delay, or put Batched outside"
+)
 
 
 @pytree
-class Delayed(_Late):
+class Delayed(Environment):
     """Each reward reaches the policy some rounds after the pull.
 
-    With a delay d, the reward of round i is seen just before the choice of round i + d + 1.
+    With a delay d, the reward of round i is seen just before the choice of round i + d + 1. Where a
+    round has several rewards, they travel together.
 
     Args:
         arms: Arms, a prior, or an environment.
@@ -58,13 +55,17 @@ class Delayed(_Late):
         [nan nan nan  1.  0.]
     """
 
-    arms: Any
-    delay: Any
+    delay: ArrayLike
     is_geometric: bool = static()
-    room: int = static()
+    _room: int = static()
 
     def __init__(
-        self, arms: Any, delay: Any = None, *, mean_delay: Any = None, longest: int | None = None
+        self,
+        arms: Arms | Environment,
+        delay: ArrayLike | None = None,
+        *,
+        mean_delay: ArrayLike | None = None,
+        longest: int | None = None,
     ) -> None:
         if (delay is None) == (mean_delay is None):
             raise InputError("give one of delay and mean_delay")
@@ -81,61 +82,68 @@ class Delayed(_Late):
             raise InputError(f"a traced {name} needs a bound that fixes the shapes: give longest=")
         longest = whole_number(longest, "longest", 0, most)
         room = _places_to_wait(longest) if is_geometric else ring.room_for(longest)
-        assign(self, arms=arms, delay=delay, is_geometric=is_geometric, room=room)
-        self._require_no_batches()
-        if is_geometric and (self.width > 1 or offered(self.inner, "tells_late")):
-            raise InputError("random delays need one reward a round: use a fixed delay")
+        assign(self, arms=arms, delay=delay, is_geometric=is_geometric, _room=room)
+        if is_geometric and any(isinstance(layer, Batched) for layer in layers_of(arms)):
+            raise InputError(_NO_RANDOM_BATCHES)
 
-    @property
-    def tells_late(self) -> bool:
-        return bool(is_traced(self.delay) or self.delay > 0 or offered(self.inner, "tells_late"))
-
-    def reset(self, streams: Streams) -> Any:
-        world = self.inner.reset(streams)
-        action = jnp.zeros((self.width,) if self.width > 1 else (), jnp.int32)
-        news = jax.eval_shape(lambda: self._inner_step(world, action, streams)[1])
-        return world, ring.empty(news, self.room)
+    def reset(self, streams: Streams) -> tuple[Any, Feedback]:
+        nothing = self.no_feedback(streams)._broadcast()
+        if self.is_geometric:
+            if nothing.held:
+                raise InputError(_NO_RANDOM_BATCHES)
+            if self._room * nothing.arm.size > _MOST_WAITING:
+                raise InputError(
+                    f"it would cost too much to search over {_MOST_WAITING:,} waiting rewards in "
+                    "every round: shorten the mean delay, or use a fixed one"
+                )
+            # While a reward waits, `arrived` counts the rounds until its place is free again.
+            nothing = nothing._replace(arrived=nothing.arrived.astype(jnp.int32))
+        return super().reset(streams), ring.empty(nothing, self._room)
 
     def step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
-        (world, news), waiting = self._inner_step(world[0], arm, streams), world[1]
-        if not self.is_geometric:
-            waiting, due = ring.pushed(waiting, news, streams.t, jnp.int32(self.delay))
-            return (world, waiting), due
-        # A place's third field counts the rounds until it is free again.
-        u = uniform(streams.for_delay(streams.t))
-        wait = jnp.minimum(jnp.floor(-jnp.log(u) / jnp.log1p(1 / self.delay)), 2**30)
-        left = jnp.where(news.arrived, 1 + wait.astype(jnp.int32), 0)
-        waiting, fits = put_first(waiting.arrived == 0, waiting, news._replace(arrived=left))
-        # No run is expected ever to fill the places. One that did would fail.
-        due = Feedback(waiting.arm, jnp.where(fits, waiting.reward, jnp.nan), waiting.arrived == 1)
-        later = waiting._replace(reward=due.reward, arrived=jnp.maximum(waiting.arrived - 1, 0))
-        return (world, later), due
+        inner, news = super().step(world[0], arm, streams)
+        if self.is_geometric:
+            waiting, due = self._wait_at_random(world[1], news._broadcast(), streams)
+        else:
+            waiting, due = ring.pushed(
+                world[1], news._broadcast(), streams.t, jnp.int32(self.delay)
+            )
+        return (inner, waiting), due
 
     def account(self, world: Any) -> Account:
-        return self.inner.account(world[0])
+        return super().account(world[0])
 
-    def _inner_step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
-        world, news = self.inner.step(world, arm, streams)
-        arm, reward, arrived = jnp.broadcast_arrays(*news)
-        return world, Feedback(
-            arm, reward, arrived.astype(jnp.int32 if self.is_geometric else bool)
-        )
+    def _wait_at_random(
+        self, waiting: Feedback, news: Feedback, streams: Streams
+    ) -> tuple[Feedback, Feedback]:
+        """Put the news in a free place. Return what still waits, and what arrives now."""
+        depth = sum(isinstance(x, Delayed) and x.is_geometric for x in layers_of(self.arms))
+        u = uniform(streams.for_delay(streams.t, depth))
+        wait = jnp.minimum(jnp.floor(-jnp.log(u) / jnp.log1p(1 / self.delay)), 2**30)
+        left = jnp.where(news.arrived, 1 + wait.astype(jnp.int32), 0)
+        is_free = (waiting.arrived == 0).all(tuple(range(1, waiting.arm.ndim)))
+        waiting, fits = put_first(is_free, waiting, news._replace(arrived=left))
+        # No run is expected ever to fill the places. One that did would fail.
+        arm, reward, left = waiting.arm, jnp.where(fits, waiting.reward, jnp.nan), waiting.arrived
+        due = Feedback(arm.ravel(), reward.ravel(), left.ravel() == 1, (), self._room * news.rounds)
+        return waiting._replace(reward=reward, arrived=jnp.maximum(left - 1, 0)), due
 
-    def _keeps_rules(self) -> Array:
-        fits = (self.delay >= 0) & (self.delay < self.room)
-        return self.inner._keeps_rules() & fits & (self.is_geometric | (self.delay % 1 == 0))
+    def _has_valid_settings(self) -> Array | bool:
+        fits = (self.delay >= 0) & (self.delay < self._room)
+        return fits & (self.is_geometric | (self.delay % 1 == 0))
 
 
 def _places_to_wait(mean: int) -> int:
-    """Room for the rewards that are on their way, but with a chance under 1e-14 a round.
+    """Return a number of places that the waiting rewards exceed with a chance under 1e-14 a round.
 
-    Their number is a sum of coins, whose mean is the mean delay and whose variance is about half.
+    Their number is a sum of Bernoulli variables. Its mean is the mean delay, and its variance about
+    half of that.
     """
     return 8 * math.ceil((mean + 6.5 * math.sqrt(mean) + 1) / 8)
 
 
 @pytree
-class Batched(_Late):
+class Batched(Environment):
     """Rewards reach the policy together, at the end of each batch of rounds.
 
     Attributes:
@@ -153,9 +161,8 @@ class Batched(_Late):
         [0 1 0 0]
     """
 
-    arms: Any
-    size: Any = None
-    ends: Any = None
+    size: ArrayLike | None = None
+    ends: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         if (self.size is None) == (self.ends is None):
@@ -165,31 +172,29 @@ class Batched(_Late):
             assign(self, size=None, ends=rising_rounds(ends, "the ends of the batches"))
         elif not is_traced(self.size):
             assign(self, size=np.int32(whole_number(self.size, "the batch", 1, 2**31 - 1)))
-        self._require_no_batches()
-
-    @property
-    def tells_late(self) -> bool:
-        is_single = self.size is not None and not is_traced(self.size) and self.size == 1
-        return bool(not is_single or offered(self.inner, "tells_late"))
-
-    def releases(self, t: Any) -> Any:
-        """Whether a batch ends once t rounds have been played."""
-        return (t == self.ends).any() if self.size is None else t % self.size == 0
-
-    def reset(self, streams: Streams) -> Any:
-        return self.inner.reset(streams)
 
     def step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
-        return self.inner.step(world, arm, streams)
+        # No reward is kept here: the policy learns at once, and is held back from acting on it.
+        world, news = super().step(world, arm, streams)
+        return world, news._replace(held=(*news.held, ~self._ends_after(streams.t + 1)))
 
-    def account(self, world: Any) -> Account:
-        return self.inner.account(world)
+    def _ends_after(self, t: Array | int) -> Array:
+        """Say whether a batch ends once t rounds have been played."""
+        return (t == self.ends).any() if self.size is None else t % self.size == 0
 
-    def _keeps_rules(self) -> Array:
+    def _has_valid_settings(self) -> Array | bool:
         is_size = True if self.size is None else (self.size >= 1) & (self.size % 1 == 0)
-        return self.inner._keeps_rules() & is_size & are_in_order(self.ends)
+        return is_size & are_in_order(self.ends)
 
 
-def without_lateness(arms: Any) -> Any:
-    """The arms or the environment inside any delays and batches."""
+def is_late(arms: Arms | Environment) -> bool:
+    """Say whether a delay or a batch may make a reward reach the policy after later pulls."""
+    layers = layers_of(arms)
+    waits = [layer.delay for layer in layers if isinstance(layer, Delayed)]
+    waits += [1 if x.size is None else x.size - 1 for x in layers if isinstance(x, Batched)]
+    return is_traced(waits) or any(waits)
+
+
+def without_lateness(arms: Arms | Environment) -> Arms | Environment:
+    """Return the arms or the environment inside any delays and batches."""
     return without_lateness(arms.arms) if type(arms) in (Delayed, Batched) else arms

@@ -1,39 +1,59 @@
 """Several arms a round: all of them pay, or a list is read down to its first click."""
 
+import copy
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._capabilities import offered
-from klx._checks import whole_number
 from klx._errors import InputError
 from klx._kernels.over_arms import entry, in_turn, next_reward, smallest, total, with_pulls
-from klx._pytree import assign, pytree, static
-from klx.environments.base import Environment, Feedback, Tally, Tallying, Wrapping, laws_in
-from klx.environments.changing import Varying
+from klx._numerics import Sum
+from klx._pytree import assign, pytree, setting
+from klx.arms import Arms, Bernoulli
+from klx.arms.laws import kind_of
+from klx.environments.base import (
+    Account,
+    Environment,
+    Feedback,
+    World,
+    laws_in,
+    layers_of,
+    overrides,
+)
+from klx.environments.late import Batched, Delayed
 from klx.environments.streams import Streams
 
 MOST_PLAYS = 100
 
 
-class _Lists(Tallying, Wrapping):
+@pytree
+class _Lists(Environment):
     """A round shows `plays` different arms."""
 
-    plays: int
+    plays: int = setting(
+        low=1, high=MOST_PLAYS, whole=True, static=True, what="the number of plays"
+    )
+
+    def __new__(cls, arms: Arms | Environment | None = None, *more: int, **named: int) -> Any:
+        if type(arms) not in (Delayed, Batched):
+            return super().__new__(cls)
+        # Lateness changes only when rewards are seen, so it means the same inside and outside.
+        assign(late := copy.copy(arms), arms=cls(arms.arms, *more, **named))
+        return late
 
     def __post_init__(self) -> None:
-        name, inner = type(self).__name__, self.inner
-        if type(inner) is not Environment and not isinstance(inner, Varying):
-            raise InputError(
-                f"{name} holds plain or changing arms, not {type(inner).__name__}: "
-                "a delay or a batch goes outside it"
-            )
-        plays = whole_number(self.plays, "the number of plays", 1, 2**31)
-        if plays > len(inner):
-            raise InputError(f"{plays:,} plays a round are more than the {len(inner):,} arms")
-        assign(self, plays=whole_number(plays, "the number of plays", 1, MOST_PLAYS))
+        laws_in(self.arms)
+        for layer in layers_of(self.arms):
+            if overrides(layer, Environment, "reset", "step", "account"):
+                name, inner = type(self).__name__, type(layer).__name__
+                raise InputError(
+                    f"{name} and {inner} each say what a round pays and costs, so the one has no "
+                    f"meaning around the other: give {name} plain or changing arms"
+                )
+        if self.plays > len(self):
+            raise InputError(f"{self.plays:,} plays a round are more than the {len(self):,} arms")
 
     @property
     def width(self) -> int:
@@ -41,9 +61,15 @@ class _Lists(Tallying, Wrapping):
 
     @property
     def largest_gap(self) -> float:
-        return self.plays * self.inner.largest_gap
+        return self.plays * super().largest_gap
 
-    def step(self, world: Tally, arm: Array, streams: Streams) -> tuple[Tally, Feedback]:
+    def reset(self, streams: Streams) -> World:
+        return World(jnp.zeros(len(self), jnp.int32), Sum.zeros(()), Sum.zeros(()))
+
+    def account(self, world: World) -> Account:
+        return Account(world.pulls, world.regret.total, world.shortfall.total)
+
+    def step(self, world: World, arm: Array, streams: Streams) -> tuple[World, Feedback]:
         arms, shown = self.arms_at(streams.t), jnp.atleast_1d(arm)
 
         def look(is_read: Array, arm: Array) -> tuple[Array, Feedback]:
@@ -59,9 +85,9 @@ class _Lists(Tallying, Wrapping):
         loss = jnp.where(is_best, 0, jnp.maximum(self._loss(best, own), 0))
         earned = total(jnp.where(news.arrived, news.reward, 0))
         shortfall = jnp.where(arms._keeps_rules(), self._worth(best) - earned, jnp.nan)
-        return world.after(pulls, loss, shortfall), news
+        return world.after(pulls, shortfall, loss), news
 
-    def _reads_on(self, reward: Array) -> Any:
+    def _reads_on(self, reward: Array) -> Array | bool:
         return True
 
     def _worth(self, means: Array) -> Array:
@@ -93,9 +119,6 @@ class MultiplePlays(_Lists):
         Stochastic Multi-armed Bandit Problem with Multiple Plays", ICML, 2015. arXiv:1506.00779.
     """
 
-    arms: Any
-    plays: int = static()
-
 
 @pytree
 class Cascade(_Lists):
@@ -122,13 +145,10 @@ class Cascade(_Lists):
         Cascade Model", ICML, 2015. arXiv:1502.02763.
     """
 
-    arms: Any
-    plays: int = static()
-
     def __post_init__(self) -> None:
         super().__post_init__()
         for law in laws_in(self.arms):
-            if offered(law, "reward_law") != "bernoulli":
+            if kind_of(law) is not Bernoulli:
                 raise InputError(f"a cascade needs Bernoulli clicks, not {type(law).__name__} arms")
 
     def _reads_on(self, reward: Array) -> Array:

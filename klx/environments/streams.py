@@ -1,7 +1,5 @@
 """Common random numbers: where each draw of a run comes from."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,7 +21,7 @@ class Streams:
 
     words: tuple[Array, ...]
     # In an environment's `step`, the rounds already played.
-    t: Any = None
+    t: Array | None = None
 
     @classmethod
     def of(cls, key: Array, run: ArrayLike) -> "Streams":
@@ -59,9 +57,9 @@ class Streams:
         """A key for an environment's own draws, such as a delay, for each whole number t."""
         return self._key(4, 2, t)
 
-    def for_delay(self, t: ArrayLike) -> Array:
-        """The key of the delay of the round that follows t others."""
-        return self._key(4, 3, t)
+    def for_delay(self, t: ArrayLike, depth: int = 0) -> Array:
+        """The key of a round's random delay, where `depth` other random delays come before it."""
+        return self._key(4, 3 + depth, t)
 
     def _key(self, first: int, *counters: ArrayLike) -> Array:
         data = [self.words[first + i] + jnp.uint32(count) for i, count in enumerate(counters)]

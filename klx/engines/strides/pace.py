@@ -8,7 +8,7 @@ import jax
 from klx._capabilities import offered
 from klx._pytree import pytree, static
 from klx._runtime.driver import VECTOR
-from klx.environments.base import as_environment
+from klx.environments.base import is_plain
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.optimistic import KLIndex, kl_index_of
@@ -90,5 +90,4 @@ def is_bounded(index: KLIndex) -> bool:
 def takes_strides(policy: AnyPolicy, arms: Any) -> bool:
     """Whether strides serve this policy on these arms, at a horizon that is long enough."""
     index = kl_index_of(suited(policy, arms))
-    pays_at_once = offered(as_environment(arms), "pays_at_once")
-    return bool(index and pays_at_once and has_series(index.family) and is_bounded(index))
+    return bool(index and is_plain(arms) and has_series(index.family) and is_bounded(index))
