@@ -12,9 +12,15 @@ from klx._checks import as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import Range, pytree, static
-from klx.exploration.calling import VARIABLES
 from klx.exploration.intervals import Interval, range_of
-from klx.exploration.parser import ALL_PULLS, FUNCTION_NAMES, KNOWN_NUMBERS, Expression, parse
+from klx.exploration.parser import (
+    ALL_PULLS,
+    FUNCTION_NAMES,
+    KNOWN_NUMBERS,
+    VARIABLES,
+    Expression,
+    parse,
+)
 
 
 @pytree
@@ -82,13 +88,6 @@ class Formula:
                 )
             values[ALL_PULLS] = jnp.asarray(pulls, float)
         return broadcast_floats(self.tree.evaluate(values))[0]
-
-    @property
-    def _with_even_rivals(self) -> "Formula | None":
-        """If it sums over the arms, its value when the other arms have equal pulls."""
-        if not self.tree.has_sum:
-            return None
-        return dataclasses.replace(self, tree=self.tree.with_even_rivals())
 
     def value_range(self, t: Any, n: Any, T: ArrayLike, K: ArrayLike) -> Interval:
         """Bounds on max(g, 0) while t and n each stay in a range.

@@ -15,6 +15,8 @@ from klx._checks import quote, unknown
 from klx._errors import InputError
 from klx._kernels.over_arms import sum_over
 
+# What an exploration function may read: rounds played, the arm's pulls, horizon, number of arms.
+VARIABLES = ("t", "n", "T", "K")
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
 _PLAIN = ("log2", "log10", "log1p", "exp", "sqrt", "abs", "floor", "ceil", "sin", "cos", "tanh")
@@ -34,7 +36,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "max": (2, lambda xp, x, y: xp.maximum(x, y)),
     "where": (3, lambda xp, test, x, y: xp.where(xp.isnan(test), test, xp.where(test != 0, x, y))),
 }
-_SPELLINGS = {"ln": "log", "lnp": "logp"}
+_SPELLINGS = {"ln": "log"}
 FUNCTION_NAMES = frozenset(FUNCTIONS) | frozenset(_SPELLINGS)
 
 # What these names mean unless they are given another value.
@@ -137,7 +139,7 @@ def parse(text: str) -> Expression:
             f"a formula may have {MAX_LENGTH:,} characters, but this has {len(text):,}"
         )
     source = " ".join(text.translate(_SYMBOLS).split())
-    source = re.sub(r"\b(log|ln)_? ?\+ ?\(", r"\1p(", source, flags=re.IGNORECASE)
+    source = re.sub(r"\b(log|ln)_? ?\+ ?\(", "logp(", source, flags=re.IGNORECASE)
     try:
         if not source:
             raise InputError("it is empty")
@@ -194,6 +196,8 @@ def _convert(node: ast.expr, depth: int) -> Expression:
             if name == SUM and call.arguments[0].has_sum:
                 raise InputError(f"{SUM} cannot stand inside another {SUM}")
             return call
+        case ast.Tuple():
+            raise InputError("it has a comma outside a function: use a point for decimals")
     raise InputError(
         f"{quote(ast.unparse(node), 30)} is not allowed: "
         "use numbers, names, + - * / ^, < <= > >= and functions such as log"

@@ -6,8 +6,7 @@ All of it comes from the parsed tree, so none of a user's own text can act as ma
 import re
 
 from klx._errors import InputError
-from klx.exploration.calling import VARIABLES
-from klx.exploration.parser import SUM, Expression, parse
+from klx.exploration.parser import FUNCTIONS, SUM, VARIABLES, Expression, parse
 
 _LONGEST = 80
 _GREEK = "alpha beta gamma delta epsilon eta theta kappa mu nu pi rho sigma tau phi omega"
@@ -53,8 +52,15 @@ def as_mathematics(name: str) -> str | None:
     # Words with hyphens can be read as differences.
     if re.fullmatch(r"[\w-]+", text.strip()) or tree.names.isdisjoint(VARIABLES):
         return None
+    words = {name for name in tree.names if _symbol(name).startswith(r"\mathrm")}
+    if words.difference(*(name.names for name, _ in pairs)) and not _calls_a_function(tree):
+        return None
     parts = [_tex(tree), *(" = ".join(map(_tex, pair)) for pair in pairs)]
     return "$" + r",\ ".join(parts) + "$"
+
+
+def _calls_a_function(tree: Expression) -> bool:
+    return tree.op in (*FUNCTIONS, SUM) or any(map(_calls_a_function, tree.arguments))
 
 
 def _tex(tree: Expression, least: int = _COMPARISON) -> str:

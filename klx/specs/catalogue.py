@@ -1,20 +1,31 @@
-"""The policies, families and arms that text can name: all that their packages export."""
+"""What text can name: all that klx's packages export, and the names in a user's Python file."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import re
 import runpy
 import traceback
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any
 
+import numpy as np
+
 import klx
-from klx._checks import unknown
+from klx._checks import quote, unknown
 from klx._errors import InputError
+from klx.exploration.calling import Exploration
+from klx.families import Family
 
 Factory = Callable[..., Any]
+# What a parameter takes if it has no annotation, and its default does not show it.
+_CONVENTIONS = {"g": Exploration, "family": Family}
+# A file with `from __future__ import annotations` has these as text.
+_SPELT_OUT = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
 def settings_of(factory: Factory) -> dict[str, inspect.Parameter]:
@@ -28,7 +39,19 @@ def required_by(factory: Factory) -> list[str]:
     return [name for name, p in settings_of(factory).items() if p.default is p.empty]
 
 
-def _exported(package: ModuleType, wanted: Callable[[Any], bool]) -> dict[str, Factory]:
+def types_of(parameter: inspect.Parameter) -> list[object]:
+    """Return the types that a parameter takes, by its annotation or else by its default."""
+    hint = parameter.annotation
+    if isinstance(hint, str):
+        hint = _SPELT_OUT.get(hint, Any)
+    if hint in (parameter.empty, Any):
+        shown = [kind for kind in _SPELT_OUT.values() if type(parameter.default) is kind]
+        return [_CONVENTIONS[parameter.name]] if parameter.name in _CONVENTIONS else [*shown]
+    is_union = typing.get_origin(hint) in (typing.Union, UnionType)
+    return [x for x in (typing.get_args(hint) if is_union else [hint]) if x is not type(None)]
+
+
+def _exported(package: ModuleType, wanted: Callable[[Factory], bool]) -> dict[str, Factory]:
     return {
         re.sub(r"_|(?<=[a-z])(?=[A-Z])", "-", name).lower(): getattr(package, name)
         for name in package.__all__
@@ -36,24 +59,19 @@ def _exported(package: ModuleType, wanted: Callable[[Any], bool]) -> dict[str, F
     }
 
 
-def _is_built_from_numbers(item: Any) -> bool:
-    return (
-        inspect.isclass(item)
-        and dataclasses.is_dataclass(item)
-        and not any("Callable" in str(p.annotation) for p in settings_of(item).values())
-    )
-
-
-def _needs_no_argument(item: Any) -> bool:
-    return inspect.isfunction(item) and not required_by(item)
+def _is_built_from_numbers(item: Factory) -> bool:
+    if not inspect.isclass(item) or not dataclasses.is_dataclass(item):
+        return False
+    hints = [hint for parameter in settings_of(item).values() for hint in types_of(parameter)]
+    return Callable not in map(typing.get_origin, hints)
 
 
 def policies() -> dict[str, Factory]:
-    return _exported(klx.policies, _needs_no_argument)
+    return _exported(klx.policies, lambda item: inspect.isfunction(item) and not required_by(item))
 
 
 def methods() -> dict[str, Factory]:
-    return _exported(klx.identification, _needs_no_argument)
+    return dict(klx.identification.METHODS)
 
 
 def families() -> dict[str, Factory]:
@@ -69,16 +87,57 @@ def table_settings() -> list[str]:
     return list(settings_of(klx.arms.from_table))[1:]
 
 
-def from_file(path: Path, name: str) -> Any:
+def family_as_text(family: Family) -> str:
+    """Write a family as `--family` takes it. A number that differs between arms is left out."""
+    names = {kind: name for name, kind in families().items()}
+    if type(family) not in names:
+        return type(family).__name__
+    numbers = [f"{key}={x:g}" for key, x in vars(family).items() if np.ndim(x) == 0]
+    return ":".join([names[type(family)], *numbers])
+
+
+def from_file(path: Path, name: str) -> object:
     """Run a user's Python file, and return what it calls `name`."""
     if not path.is_file():
         raise InputError(f"there is no file {str(path)!r}")
-    try:
+    with _errors_located_in(path):
         defined = runpy.run_path(str(path), run_name="klx_user_file")
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
     if name not in defined:
         raise unknown(f"name in {path}", name, [key for key in defined if not key.startswith("_")])
     return defined[name]
+
+
+def as_factory(source: object, kinds: tuple[type, ...], rule: str, path: Path | None) -> Factory:
+    """Return a function that makes a user's object, and refuses one that is of none of the kinds.
+
+    `source` is the object, or its class, or a function that returns it. `path` is its file.
+    """
+    if isinstance(source, kinds) and not inspect.isclass(source):
+        return lambda: source
+    if not callable(source):
+        raise InputError(f"{rule}, or a function that returns one, not {quote(source)}")
+
+    @functools.wraps(source, updated=())
+    def make(**given: object) -> object:
+        given = {key: np.array(x) if isinstance(x, list) else x for key, x in given.items()}
+        with _errors_located_in(path, klx.InputError) if path else contextlib.nullcontext():
+            made = source(**given)
+        if not isinstance(made, kinds) or inspect.isclass(made):
+            raise InputError(f"{rule}, but the function returned {quote(made)}")
+        return made
+
+    return make
+
+
+@contextlib.contextmanager
+def _errors_located_in(path: Path, *passed: type[Exception]) -> Iterator[None]:
+    """Turn an error in a user's file into one line that says where it arose."""
+    try:
+        yield
+    except (klx.PrecisionError, *passed):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {cause}") from error

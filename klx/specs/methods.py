@@ -1,41 +1,51 @@
 """Turn text into methods that name the best arm."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
 
-from klx.identification import Method
+from klx.arms import Arms
+from klx.environments import Environment
+from klx.identification import Method, SamplingRule
 from klx.specs import catalogue
-from klx.specs.recipes import Reader, Recipe, built_from
+from klx.specs.recipes import POLICY, USER_FILE, Reader, Recipe, Values, built_from
 from klx.specs.syntax import choose, split_name
 
+_METHOD = POLICY._replace(
+    what="method",
+    kinds=(Method, SamplingRule, *POLICY.kinds),
+    described="a Method, a SamplingRule or a policy",
+)
 
-def read_method(reader: Reader, source: Any, family: Any, shared: Mapping[str, Recipe]) -> Recipe:
+
+def read_method(
+    reader: Reader, source: object, family: object, shared: Mapping[str, Recipe]
+) -> Recipe:
     """Read `kl-lucb:best=2`, a regret policy, or a user's method or sampling rule.
 
     The family and the `shared` settings serve a method that has none of its own.
     """
-    own = _own_method(reader, source, family)
+    own, typed = _own_method(reader, source, family)
     parts = {**shared, **({} if family is None else {"family": reader.family(family)})}
-    defaults = built_from(dict, parts)
+    defaults = built_from(dict, {key: part for key, part in parts.items() if key not in typed})
+    unset = {field.name: field.default for field in dataclasses.fields(Method)}
 
-    def build(values: Mapping[str, float], arms: Any) -> Method:
+    def build(values: Values, arms: Arms | Environment) -> Method:
         made = own.build(values, arms)
         method = made if isinstance(made, Method) else Method(made)
-        unset = {"best": method.best == 1}
         given = defaults.build(values).items()
-        lacking = {key: x for key, x in given if unset.get(key, getattr(method, key) is None)}
+        lacking = {key: x for key, x in given if vars(method)[key] in (None, unset[key])}
         return dataclasses.replace(method, **lacking)
 
-    return Recipe(build, own.names | defaults.names, max(own.origin, defaults.origin))
+    names, origin = own.names | defaults.names, max(own.origin, defaults.origin)
+    return Recipe(build, names, origin, adapted=own.adapted)
 
 
-def _own_method(reader: Reader, source: Any, family: Any) -> Recipe:
-    if not isinstance(source, str) or ".py" in source:
-        return reader.policy(source, family, ("select", "choose", "advise"))
-    (name, rest), methods = split_name(source), catalogue.methods()
-    name = choose("method", name, [*methods, *catalogue.policies()])
-    if name not in methods:
-        return reader.policy(source, family)
-    call = built_from(methods[name], reader.settings(name, methods[name], rest))
-    return dataclasses.replace(call, build=lambda values, _: call.build(values))
+def _own_method(reader: Reader, source: object, family: object) -> tuple[Recipe, Collection[str]]:
+    """Read the method alone, and say which of its settings were typed."""
+    if isinstance(source, str) and not USER_FILE.fullmatch(source):
+        (name, rest), methods = split_name(source), catalogue.methods()
+        name = choose("method", name, [*methods, *catalogue.policies()])
+        if name in methods:
+            typed = reader.settings(name, methods[name], rest, (), {"threshold": reader.threshold})
+            return built_from(methods[name], typed), typed
+    return reader.policy(source, family, _METHOD), ()

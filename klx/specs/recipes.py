@@ -1,4 +1,4 @@
-"""Turn text into arms, families, formulas and policies.
+"""Turn text, or a user's own objects, into arms, families, formulas, policies and measures.
 
 Reading gives a `Recipe`, and refuses whatever is wrong at every point of a grid. Building it at a
 point refuses only what is wrong there, such as a mean out of range.
@@ -6,27 +6,37 @@ point refuses only what is wrong there, such as a mean out of range.
 
 import dataclasses
 import enum
+import inspect
+import math
 import os
 import re
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 
 import klx
 from klx._checks import quote
 from klx._errors import InputError
-from klx.arms.tables import NamedDiscrete, expanded
-from klx.exploration.calling import VARIABLES
+from klx._files import as_path
+from klx.arms import Arms
+from klx.arms.tables import NamedDiscrete
+from klx.environments import Environment
+from klx.exploration.calling import VARIABLES, Exploration
 from klx.exploration.parser import KNOWN_NUMBERS, parse
+from klx.families import Family
+from klx.policies.base import AnyPolicy, suited
 from klx.specs import catalogue, wrappers
-from klx.specs.syntax import Numbers, choose, split_name, split_settings, split_words
+from klx.specs.catalogue import Factory
+from klx.specs.syntax import Numbers, choose, find, split_name, split_settings, split_words
 
-_USER_FILE = re.compile(r"(.+?\.py)(?::\s*(\w*)\s*(.*))?", re.DOTALL)
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_Values = Mapping[str, float]
+USER_FILE = re.compile(r"\s*(.+?\.py)(?::\s*(\w*)[\s:;]*(.*))?\s*", re.DOTALL)
+_REWARD_FILE = re.compile(
+    r"\.(csv|tsv|txt|jsonl|ndjson|parquet|xlsx|xlsm|xls|ods)(\.(gz|bz2|xz|zip|zst))?\s*$", re.I
+)
+Values = Mapping[str, float]
 
 
 class Origin(enum.IntEnum):
@@ -47,23 +57,51 @@ class Recipe:
     origin: Origin = Origin.TEXT
     arm_names: tuple[str, ...] = ()
     # A policy's settings that are real numbers. Its `build` takes others in their place, by name.
-    numbers: Callable[[_Values], dict[str, Any]] = lambda _: {}
+    numbers: Callable[[Values], dict[str, np.ndarray]] = lambda values: {}
+    # How a policy was adapted to the arms, where that makes it differ from Python's of that name.
+    adapted: Callable[[Values, Arms | Environment], str] = lambda values, arms: ""
 
 
-def _constant(value: Any, **details: Any) -> Recipe:
-    return Recipe(lambda *_: value, **details)
-
-
-def built_from(factory: catalogue.Factory, settings: Mapping[str, Recipe]) -> Recipe:
+def built_from(factory: Factory, settings: Mapping[str, Recipe], least: int = 0) -> Recipe:
+    """Combine the recipes of a factory's settings. The result's origin is at least `least`."""
     return Recipe(
-        lambda values: factory(**{key: part.build(values) for key, part in settings.items()}),
+        lambda values, *_: factory(**{key: part.build(values) for key, part in settings.items()}),
         frozenset().union(*(part.names for part in settings.values())),
-        max((part.origin for part in settings.values()), default=Origin.TEXT),
+        Origin(max([least, *(part.origin for part in settings.values())])),
     )
 
 
-def _numbers(numbers: Numbers) -> Recipe:
-    return Recipe(numbers.at, numbers.names)
+def _constant(value: object, origin: Origin = Origin.TEXT) -> Recipe:
+    return built_from(lambda: value, {}, origin)
+
+
+def _numbers(numbers: Numbers, as_int: bool = False) -> Recipe:
+    def build(values: Values) -> object:
+        value = numbers.at(values)
+        return int(value) if as_int and isinstance(value, float) and value.is_integer() else value
+
+    return Recipe(build, numbers.names)
+
+
+@runtime_checkable
+class _Selects(Protocol):
+    def select(self, state: object, key: jax.Array, /) -> jax.Array: ...
+
+
+class Part(NamedTuple):
+    """A kind of object that a user may bring: its types, and the settings that wrap it."""
+
+    what: str
+    kinds: tuple[type, ...]
+    described: str
+    outer: Collection[str] = ()
+    # Whether its function is given a whole number as an int, unless it asks for a float.
+    prefers_ints: bool = True
+
+
+_ARMS = Part("arms", (Arms, Environment), "an Arms or an Environment", wrappers.OF_ARMS)
+_FAMILY = Part("family", (Family,), "a Family")
+POLICY = Part("policy", (_Selects,), "an object with select()", wrappers.OF_POLICIES, False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,141 +111,216 @@ class Reader:
     grid: Collection[str] = ()
     folder: Path = Path()
 
-    def arms(self, source: Any) -> Recipe:
-        """Read `bernoulli:0.9,0.8`, `gaussian:0,1; variance=4` or `clicks.csv; arm=item`."""
+    def arms(self, source: object) -> Recipe:
+        """Read `gaussian:0,1; variance=4`, `clicks.csv; arm=item` or `my_file.py:name:k=4`."""
         if not isinstance(source, str):
-            names = source.names if isinstance(source, NamedDiscrete) else ()
-            method = "step" if isinstance(source, klx.environments.Environment) else "draw"
-            return dataclasses.replace(self._own(source, "arms", method), arm_names=names)
+            return self._own_arms(source)
         kind, rest = split_name(source)
         is_marked = kind.lower() == "csv"
-        if table := self._split_table(rest if is_marked else source.strip(), is_marked):
-            return self._table(*table)
+        rewards = self._split_file(rest if is_marked else source.strip(), is_marked)
+        code = None if is_marked else USER_FILE.fullmatch(source)
+        if code and (not rewards or os.path.isfile(self._path(code[1]))):
+            return self._own_arms(source)
+        if rewards:
+            return self._rewards(*rewards)
         if re.match(r"[\d.\[-]", kind):
             raise InputError(f"the arms {quote(source)} need a family, as in bernoulli:0.9,0.8")
         known = catalogue.arms()
         name = choose("family of arms", kind, known)
         if re.search(r"\|\s*[a-zA-Z-]+\s*:", rest):
             raise InputError("name the kind of arms once, as in bernoulli:0.9,0.5 | 0.1,0.5")
-        settings = self.settings(name, known[name], rest, lists=True, outer=wrappers.OF_ARMS)
 
-        def make(changes: Any = None, **given: Any) -> Any:
+        def make(changes: np.ndarray | None = None, **given: object) -> Arms | Environment:
             own = {key: value for key, value in given.items() if key not in wrappers.OF_ARMS}
-            if name != "discrete":
-                return wrappers.in_environment(
-                    wrappers.in_segments(known[name], own, changes), given
-                )
+            if known[name] is not klx.arms.Discrete:
+                arms = wrappers.in_segments(known[name], own, changes)
+                return wrappers.in_environment(arms, given)
             if changes is not None:
                 raise InputError("| separates discrete arms, so changing ones are built in Python")
             return wrappers.in_environment(known[name](**own), given)
 
-        return built_from(make, settings)
+        return built_from(make, self.settings(name, known[name], rest, wrappers.OF_ARMS))
 
-    def family(self, source: Any) -> Recipe:
-        """Read `poisson` or `gaussian:variance=4`."""
-        if not isinstance(source, str):
-            return self._own(source, "family", method="upper")
+    def family(self, source: object) -> Recipe:
+        """Read `poisson`, `gaussian:variance=4` or `my_file.py:name`."""
+        if not isinstance(source, str) or USER_FILE.fullmatch(source):
+            return built_from(*self._own(source, _FAMILY), Origin.CODE)
         (name, rest), known = split_name(source), catalogue.families()
         name = choose("family", name, known)
-        return built_from(known[name], self.settings(name, known[name], rest, lists=True))
+        return built_from(known[name], self.settings(name, known[name], rest))
 
-    def formula(self, source: Any) -> Recipe:
+    def measure(self, source: object) -> Recipe:
+        """Read `my_file.py:name`, which names a `klx.Recorder` or a function that returns one."""
+        if isinstance(source, str) and not USER_FILE.fullmatch(source):
+            raise InputError(f"a measure is named as in my_file.py:name, not as {quote(source)}")
+        part = Part("measure", (klx.Recorder,), "a klx.Recorder")
+        return built_from(*self._own(source, part), Origin.CODE)
+
+    def formula(self, source: object) -> Recipe:
         """Read `log(t)`, `c*log(t); c=0.5` or `tuned.json`."""
         if not isinstance(source, str):
             if not callable(source):
                 raise InputError(f"g must be a formula or a function, not {quote(source)}")
-            return _constant(source, origin=Origin.CODE)
+            return _constant(source, Origin.CODE)
         if source.strip().lower().endswith(".json"):
-            return _constant(_tuned(self._path(source)), origin=Origin.DATA)
+            return _constant(klx.sensitivity.load_g(self._path(source)), Origin.DATA)
         return self._formula(source, klx.formula, VARIABLES)
 
-    def threshold(self, source: Any) -> Recipe:
+    def threshold(self, source: object) -> Recipe:
         """Read `log(t/delta)` or `c*log(t/delta); c=2`."""
         if not isinstance(source, str):
-            return _constant(source, origin=Origin.CODE)
+            return _constant(source, Origin.CODE)
         text, variables = source.replace("δ", "delta"), ("t", "r", "delta", "K")
         return self._formula(text, klx.identification.threshold, variables)
 
-    def number(self, source: Any, what: str) -> Recipe:
+    def number(self, source: object, what: str) -> Recipe:
         """Read a number, or a formula of the grid's names."""
         is_text = isinstance(source, str)
-        return _numbers(Numbers.one(source, what, self.grid)) if is_text else _constant(source)
+        return _numbers(Numbers.one(str(source), what, self.grid)) if is_text else _constant(source)
 
-    def _formula(self, source: str, make: Any, variables: tuple[str, ...]) -> Recipe:
+    def kl_ucb(self, g: object, family: object = None) -> Recipe:
+        """Read the kl-UCB policy with this exploration function."""
+        given = split_settings(g)[1] if isinstance(g, str) else {}
+        if given.keys().isdisjoint(wrappers.OF_POLICIES):
+            return self._policy(klx.policies.kl_ucb, {"g": self.formula(g)}, family)
+        return self.policy(f"kl-ucb:{g}", family)
+
+    def policy(self, source: object, family: object = None, part: Part = POLICY) -> Recipe:
+        """Read `thompson`, `kl-ucb:g=log(t/n)` or `my_file.py:name`."""
+        if not isinstance(source, str):
+            return built_from(*self._own(source, part), Origin.CODE)
+        (typed, rest), known = split_name(source), catalogue.policies()
+        if not (name := find(typed, known)):
+            if USER_FILE.fullmatch(source):
+                return self._policy(*self._own(source, part), family, Origin.CODE)
+            wrappers.refuse_nickname(typed)
+            methods = [method for method in catalogue.methods() if typed.lower() in method]
+            method = choose("policy", typed, [*known, *methods])
+            raise InputError(f"{method} is a method that names the best arm: use klx identify")
+        if rest.lower() in ("restart", "glr"):
+            raise InputError(f"restarts are a setting, as in {name}:restart=glr")
+        settings = self.settings(name, known[name], rest, wrappers.OF_POLICIES)
+        return self._policy(known[name], settings, family)
+
+    def settings(
+        self,
+        name: str,
+        factory: Factory,
+        text: str,
+        outer: Collection[str] = (),
+        readers: Mapping[str, Callable[[str], Recipe]] = {},
+        part: Part | None = None,
+    ) -> dict[str, Recipe]:
+        """Match `value; setting=value` to a factory's parameters. The bare value is its first.
+
+        `outer` has the settings of wrappers, and `readers` those that hold some other formula than
+        a g. If the factory makes a user's `part`, the grid fills the parameters that it names.
+        """
+        parameters = catalogue.settings_of(factory)
+        takes_g = [key for key, p in parameters.items() if Exploration in catalogue.types_of(p)]
+        given = _matched(name, text, list(parameters), outer, [*takes_g, *readers])
+        if part:
+            given = {key: key for key in parameters if key in self.grid} | given
+        for key in catalogue.required_by(factory):
+            if key not in given:
+                raise InputError(f"{name} needs a value for {key!r}")
+        wrappers.refuse_rivals(given.keys() - parameters.keys())
+        has_lists, ints = inspect.isclass(factory), bool(part and part.prefers_ints)
+
+        def read(key: str, text: str) -> Recipe:
+            if key in readers:
+                return readers[key](text)
+            if key in parameters:
+                return self._setting(parameters[key], text, has_lists, ints)
+            return self._outer(key, text)
+
+        return {key: read(key, text) for key, text in given.items()}
+
+    def _setting(
+        self, parameter: inspect.Parameter, text: str, has_lists: bool, prefers_ints: bool
+    ) -> Recipe:
+        """Read a value as the type that the parameter declares."""
+        name, types = parameter.name, catalogue.types_of(parameter)
+        if Exploration in types and (float not in types or _mentions(text, *VARIABLES)):
+            return self.formula(text)
+        if Family in types:
+            return self.family(text)
+        if types == [bool]:
+            return _constant(choose(f"value of {name}", text, ("true", "false")) == "true")
+        if types == [str] or isinstance(parameter.default, str):
+            return _constant(text)
+        is_one = isinstance(parameter.default, int | float) and not has_lists
+        numbers = (Numbers.one if is_one else Numbers)(text, name, self.grid)
+        return _numbers(numbers, as_int=types == [int] or (prefers_ints and not types))
+
+    def _outer(self, name: str, text: str) -> Recipe:
+        """Read the setting of a wrapper."""
+        if name == "restart":
+            return _constant(choose("test for restarts", text, ["glr"]))
+        read = Numbers if wrappers.OF_ARMS.get(name) else Numbers.one
+        numbers = read(text, name, self.grid)
+
+        def build(values: Values) -> object:
+            value = numbers.at(values)
+            if numbers.names and name not in wrappers.FRACTIONAL and np.any(np.mod(value, 1)):
+                raise InputError(
+                    f"{name} must be whole (a formula can round it, as in {name}=floor({text})), "
+                    f"but got {value}"
+                )
+            return value
+
+        return Recipe(build, numbers.names)
+
+    def _formula(self, source: str, make: Factory, variables: tuple[str, ...]) -> Recipe:
         text, given = split_settings(source)
         if not text and list(given) == ["g"]:
             text = given.pop("g")
-        if re.search(r"^[^(]*\d,\d", text):
-            raise InputError(f"the formula {quote(text)} needs a point for decimals, not a comma")
         known = KNOWN_NUMBERS.keys() - {*given, *self.grid}
         free = set(parse(text).names).difference(variables, known)
         for name in sorted(given.keys() - free):
             raise InputError(f"the formula {quote(text)} has no constant {quote(name)}")
         for name in sorted(free.difference(given, self.grid)):
+            arguments = ", ".join(variables[:-1])
+            advice = f"add '; {name}=1' to it, or put it in the grid"
+            advice += f" (its arguments are {arguments} and {variables[-1]})"
             if re.fullmatch("n_[a-z]", name):
-                raise InputError(
-                    f"the formula {quote(text)} has no value for {quote(name)}: another arm's "
-                    "pulls are n_j, inside a sum, as in sum_arms(min(n, n_j))"
-                )
-            raise InputError(
-                f"the formula {quote(text)} has no value for {quote(name)}: add '; {name}=1' to "
-                f"it, or put it in the grid (its arguments are {', '.join(variables[:-1])} and K)"
-            )
-        constants = {
-            name: _numbers(Numbers.one(given.get(name, name), name, self.grid))
-            for name in sorted(free)
-        }
+                advice = "another arm's pulls are n_j, inside a sum, as in sum_arms(min(n, n_j))"
+            raise InputError(f"the formula {quote(text)} has no value for {quote(name)}: {advice}")
+        constants = {name: self.number(given.get(name, name), name) for name in sorted(free)}
         return built_from(lambda **values: make(text, **values), constants)
 
-    def kl_ucb(self, g: Any, family: Any = None) -> Recipe:
-        """Read the kl-UCB policy with this exploration function."""
-        given = split_settings(g)[1] if isinstance(g, str) else {}
-        if given.keys().isdisjoint(wrappers.OF_POLICIES):
-            return self._suited(klx.policies.kl_ucb, {"g": self.formula(g)}, family)
-        return self.policy(f"kl-ucb:{g}", family)
-
-    def policy(
-        self, source: Any, family: Any = None, marks: Collection[str] = ("select",)
-    ) -> Recipe:
-        """Read `thompson`, `kl-ucb:g=log(t/n)` or `my_file.py:name`.
-
-        A user's object must have a method that `marks` names.
-        """
-
-        def mark_of(own: Any) -> str:
-            return next((mark for mark in marks if hasattr(own, mark)), "select")
-
-        if not isinstance(source, str):
-            return self._own(source, "policy", mark_of(source))
-        if user_file := _USER_FILE.fullmatch(source.strip()):
-            file, name, rest = user_file.groups("")
-            if not name:
-                raise InputError(f"say which policy to take from the file, as in {file}:name")
-            factory = catalogue.from_file(self._path(file), name)
-            if not _is_factory(factory, "select"):
-                bare, given = split_settings(rest.lstrip(":;"))
-                if bare or given.keys() - wrappers.OF_POLICIES:
-                    raise InputError(f"{file}:{name} is not a function, so it takes no settings")
-                factory = self._own(factory, "policy", mark_of(factory)).build
-            outer = wrappers.OF_POLICIES
-            settings = self.settings(name, factory, rest.lstrip(":;"), from_grid=True, outer=outer)
-            recipe = self._suited(factory, settings, family, rescale=False)
-            return dataclasses.replace(recipe, origin=Origin.CODE)
-        name, rest = split_name(source)
-        known = catalogue.policies()
-        wrappers.refuse_nickname(name, rest, known)
-        name = choose("policy", name, known)
-        settings = self.settings(name, known[name], rest, outer=wrappers.OF_POLICIES)
-        return self._suited(known[name], settings, family)
-
     def _path(self, text: str) -> Path:
-        return self.folder / expanded(text.strip())
+        return self.folder / as_path(text.strip())
 
-    def _split_table(self, text: str, is_marked: bool) -> tuple[str, str] | None:
+    def _own(self, source: object, part: Part) -> tuple[Factory, dict[str, Recipe]]:
+        """Take a user's object or function, from their file if the source is text."""
+        name, text, path = f"the function for {part.what}", "", None
+        if isinstance(source, str) and (code := USER_FILE.fullmatch(source)):
+            file, name, text = code.groups("")
+            if not name:
+                raise InputError(f"say which {part.what} to take from the file, as in {file}:name")
+            source = catalogue.from_file(path := self._path(file), name)
+        rule = f"the {part.what} must be {part.described}"
+        factory = catalogue.as_factory(source, part.kinds, rule, path)
+        return factory, self.settings(name, factory, text, part.outer, part=part)
+
+    def _own_arms(self, source: object) -> Recipe:
+        factory, settings = self._own(source, _ARMS)
+        own = {key: settings.pop(key) for key in catalogue.settings_of(factory) if key in settings}
+        if "changes" in settings:
+            raise InputError("your own arms give one segment: let your function return a Changing")
+        arms, names = built_from(factory, own), ()
+        # Names are known only of arms that are the same at every point of the grid.
+        if not arms.names:
+            arms = _constant(built := arms.build({}))
+            names = built.names if isinstance(built, NamedDiscrete) else ()
+        return _in_environment(arms, settings, Origin.CODE, names)
+
+    def _split_file(self, text: str, is_marked: bool) -> tuple[str, str] | None:
         """Split `FILE; settings`, if it is that. A path may itself hold `;` and `=`."""
         # No path is longer than this, and each cut is looked for on the disk.
         cuts = [*(cut.start() for cut in re.finditer("[;,:]", text[:4096])), len(text)]
-        files = [cut for cut in cuts if text[:cut].rstrip().lower().endswith(_TABLE_SUFFIXES)]
+        files = [cut for cut in cuts if _REWARD_FILE.search(text[:cut])]
         if is_marked:
             files += [cut for cut in cuts if text[cut : cut + 1] in ("", ";")]
         if not files:
@@ -216,175 +329,139 @@ class Reader:
         cut = max(present, default=files[0])
         return text[:cut], text[cut + 1 :]
 
-    def _table(self, file: str, text: str) -> Recipe:
+    def _rewards(self, file: str, text: str) -> Recipe:
+        """Read a file of rewards."""
         given: dict[str, Any] = split_words(text, [*catalogue.table_settings(), *wrappers.OF_ARMS])
         outer = {key: self._outer(key, given.pop(key)) for key in wrappers.OF_ARMS if key in given}
         wrappers.refuse_rivals(outer)
         if "changes" in outer:
             raise InputError("a table gives one segment: changing tables are built in Python")
         # In a list of columns, quotes are still needed to tell the names apart.
-        lists = {"counts", "arm"} if "wide" in given.get("layout", "").lower() else {"counts"}
-        for key in given.keys() - lists:
+        listed = {"wide": "arm", "rows": "reward"}.get(given.get("layout", "").strip('"').lower())
+        for key in given.keys() - {"counts", listed}:
             given[key] = re.sub(r'^"(.*)"$', r"\1", given[key])
         if "values" in given:
             given["values"] = Numbers(given["values"], "values").at({})
         named = klx.arms.from_table(self._path(file), **given)
         # Without their names, the arms of two files share a compiled program and can be stacked.
         arms = klx.arms.Discrete(named.values, named.probabilities)
-        recipe = built_from(lambda **given: wrappers.in_environment(arms, given), outer)
-        return dataclasses.replace(recipe, origin=Origin.DATA, arm_names=named.names)
+        return _in_environment(_constant(arms), outer, Origin.DATA, named.names)
 
-    def _own(self, source: Any, what: str, method: str) -> Recipe:
-        """Take a user's object, or their function of the grid's names."""
-        if not _is_factory(source, method):
-            if not hasattr(source, method):
-                raise InputError(f"{what} must be text or have {method}(), not {quote(source)}")
-            return _constant(source, origin=Origin.CODE)
-        settings = self.settings(f"the function for {what}", source, "", from_grid=True)
-        call = built_from(source, settings)
-        return Recipe(lambda values, *_: call.build(values), call.names, origin=Origin.CODE)
-
-    def settings(
+    def _policy(
         self,
-        name: str,
-        factory: Any,
-        text: str,
-        lists: bool = False,
-        from_grid: bool = False,
-        outer: Collection[str] = (),
-    ) -> dict[str, Recipe]:
-        """Match `value; setting=value` to a factory's parameters. The bare value is its first.
+        factory: Factory,
+        settings: dict[str, Recipe],
+        family: object,
+        origin: Origin = Origin.TEXT,
+    ) -> Recipe:
+        if family is not None and "family" in catalogue.settings_of(factory).keys() - settings:
+            settings = {**settings, "family": self.family(family)}
+        arguments = built_from(dict, settings, origin)
+        maker = _PolicyMaker(factory, arguments, is_built_in=origin == Origin.TEXT)
+        return dataclasses.replace(
+            arguments, build=maker.build, numbers=maker.numbers, adapted=maker.adapted
+        )
 
-        `outer` has the settings of wrappers, which give way to parameters and to constants.
-        """
-        parameters = catalogue.settings_of(factory)
-        bare, written = split_settings(text)
-        if not parameters and (bare or {key.lower() for key in written}.difference(outer)):
-            raise InputError(f"{name} takes no settings, but got {quote(text)}")
-        given = {next(iter(parameters)): bare} if bare else {}
-        constants = {}
-        # The setting that holds a formula, whose constants are written as settings too.
-        holder = "epsilon" if _has_schedule(factory, given | written) else "g"
-        holder = "threshold" if "g" not in parameters and _is_method(factory) else holder
-        for key, value in written.items():
-            formula = (given | written).get(holder, "")
-            if key not in parameters and re.search(rf"\b{re.escape(key)}\b", formula):
-                if key in outer:
-                    warnings.warn(wrappers.shadowed(key), stacklevel=2)
-                constants[key] = value
-                continue
-            key = (
-                key
-                if key in parameters
-                else choose(f"setting of {name}", key, [*outer, *parameters])
+
+def _in_environment(
+    arms: Recipe, outer: Mapping[str, Recipe], origin: Origin, names: tuple[str, ...]
+) -> Recipe:
+    def make(arms: Arms | Environment, **given: object) -> Arms | Environment:
+        return wrappers.in_environment(arms, given)
+
+    return dataclasses.replace(built_from(make, {"arms": arms, **outer}, origin), arm_names=names)
+
+
+def _mentions(text: str, *names: str) -> bool:
+    return not set(re.findall(r"\w+", text)).isdisjoint(names)
+
+
+def _matched(
+    name: str, text: str, parameters: list[str], outer: Collection[str], formulas: list[str]
+) -> dict[str, str]:
+    """Return the text of each setting. A formula's constants, typed as settings, rejoin it."""
+    bare, written = split_settings(text)
+    if not parameters and (bare or {key.lower() for key in written}.difference(outer)):
+        raise InputError(f"{name} takes no settings, but got {quote(text)}")
+    given = {parameters[0]: bare} if bare else {}
+    typed, constants = given | written, []
+    for key, value in written.items():
+        owners = [one for one in formulas if _mentions(typed.get(one, ""), key)]
+        if owners and key in outer:
+            raise InputError(
+                f"{key} could be a constant of the formula, or the setting that makes the policy "
+                "forget: call the constant something else, as in 'log(min(t, w)); w=50; window=50'"
             )
-            if key in given:
-                raise InputError(f"{name} is given its {key} twice")
-            given[key] = value
-        if constants:
-            given[holder] += "".join(f"; {key}={value}" for key, value in constants.items())
-        if from_grid:
-            given = {key: key for key in parameters if key in self.grid} | given
-        for key in catalogue.required_by(factory):
-            if key not in given:
-                raise InputError(f"{name} needs a value for {key!r}")
-        wrappers.refuse_rivals({key: x for key, x in given.items() if key not in parameters})
+        if owners and key not in parameters:
+            constants += [(owner, f"; {key}={value}") for owner in owners]
+            continue
+        key = key if key in parameters else choose(f"setting of {name}", key, [*outer, *parameters])
+        if key in given:
+            raise InputError(f"{name} is given its {key} twice")
+        given[key] = value
+    for owner, constant in constants:
+        given[owner] += constant
+    return given
+
+
+@dataclasses.dataclass(frozen=True)
+class _PolicyMaker:
+    """Gives a policy the arms' family, and maps bounded rewards onto [0, 1] if it needs that."""
+
+    factory: Factory
+    arguments: Recipe
+    is_built_in: bool
+
+    def build(self, values: Values, arms: Arms | Environment, /, **changes: object) -> AnyPolicy:
+        given = self.arguments.build(values) | changes
+        family, ends = self._adaptations(given, arms)
+        policy = self._make(given | ({"family": family} if family else {}))
+        return klx.policies.rescaled(policy, *ends) if ends else policy
+
+    def adapted(self, values: Values, arms: Arms | Environment) -> str:
+        given = self.arguments.build(values)
+        family, ends = self._adaptations(given, arms)
+        notes = ["rewards rescaled from [{:g}, {:g}]".format(*ends)] if ends else []
+        if family:
+            with_family, without = self._make(given | {"family": family}), self._make(given)
+            if not are_equal(suited(with_family, arms), suited(without, arms)):
+                notes.append(f"family={catalogue.family_as_text(family)}")
+        return "; ".join(notes)
+
+    def numbers(self, values: Values) -> dict[str, np.ndarray]:
+        parameters = catalogue.settings_of(self.factory)
+        given = {name: p.default for name, p in parameters.items()} | self.arguments.build(values)
+        whole = {name for name, p in parameters.items() if catalogue.types_of(p) == [int]}
+        whole |= given.keys() - parameters.keys() - wrappers.FRACTIONAL
         return {
-            key: self._setting(parameters[key], x, lists, holder)
-            if key in parameters
-            else self._outer(key, x)
-            for key, x in given.items()
+            name: np.asarray(value)
+            for name, value in given.items()
+            if isinstance(value, float | list) and name not in whole
         }
 
-    def _outer(self, name: str, text: str) -> Recipe:
-        if name == "restart":
-            return _constant(choose("test for restarts", text, ["glr"]))
-        read = Numbers if wrappers.OF_ARMS.get(name) else Numbers.one
-        numbers = read(text, name, self.grid)
-        if name in ("discount", "mean_delay") or not numbers.names:
-            return _numbers(numbers)
-        return Recipe(lambda values: wrappers.whole(name, text, numbers.at(values)), numbers.names)
+    def _make(self, given: Mapping[str, Any]) -> AnyPolicy:
+        parameters = catalogue.settings_of(self.factory)
+        policy = self.factory(**{key: x for key, x in given.items() if key in parameters})
+        return wrappers.forgetting(policy, {k: x for k, x in given.items() if k not in parameters})
 
-    def _setting(self, parameter: Any, text: str, lists: bool, holder: str) -> Recipe:
-        name, default = parameter.name, parameter.default
-        if name == "g" or name == holder == "epsilon":
-            return self.formula(text)
-        if name == holder == "threshold":
-            return self.threshold(text)
-        if name == "family":
-            return self.family(text)
-        if isinstance(default, bool):
-            return _constant(choose(f"value of {name}", text, ("true", "false")) == "true")
-        if isinstance(default, str):
-            return _constant(text)
-        read = Numbers if lists or name == "prior" else Numbers.one
-        numbers = _numbers(read(text, name, self.grid))
-        if isinstance(default, int) or parameter.annotation in (int, "int"):
-            return Recipe(lambda values: _int_if_whole(numbers.build(values)), numbers.names)
-        return numbers
-
-    def _suited(
-        self, factory: Any, settings: dict[str, Recipe], family: Any, rescale: bool = True
-    ) -> Recipe:
-        """Give a policy the arms' family, and map bounded rewards onto [0, 1] if it needs that."""
-        parameters = catalogue.settings_of(factory)
-        takes_family, outer = "family" in parameters, settings.keys() - parameters.keys()
-        if takes_family and family is not None and "family" not in settings:
-            settings = {**settings, "family": self.family(family)}
-        arguments = built_from(dict, settings)
-
-        def numbers(values: _Values) -> dict[str, Any]:
-            given = arguments.build(values)
-            return {key: np.asarray(given[key]) for key in outer & {"discount"}} | {
-                name: np.asarray(value)
-                for name, parameter in parameters.items()
-                if isinstance(value := given.get(name, parameter.default), float | list)
-                and parameter.annotation not in (int, "int", int | None)
-            }
-
-        def build(values: _Values, arms: Any, /, **changes: Any) -> Any:
-            given = arguments.build(values) | changes
-            if takes_family and "family" not in given and arms.family is not None:
-                given["family"] = arms.family
-            low, high = (float(end) for end in arms.support)
-            if rescale and takes_family and "family" not in given and not np.isfinite(high - low):
-                raise InputError(
-                    "these arms have no family, and this policy needs one: give it one, as in "
-                    "family=gaussian:variance=4, or play chk, which estimates the variances"
-                )
-            forgets = {key: given.pop(key) for key in outer}
-            policy = wrappers.forgetting(factory(**given), forgets)
-            is_beyond = np.isfinite(high - low) and low < high and (low < 0 or high > 1)
-            if rescale and is_beyond and _wants_unit_rewards(given.get("family")):
-                return klx.policies.rescaled(policy, low, high)
-            return policy
-
-        return dataclasses.replace(arguments, build=build, numbers=numbers)
+    def _adaptations(
+        self, given: Mapping[str, object], arms: Arms | Environment
+    ) -> tuple[Family | None, tuple[float, float] | None]:
+        """Return the family that the arms supply, and the range to rescale; None where none is."""
+        lacks_family = "family" in catalogue.settings_of(self.factory).keys() - given
+        family = arms.family if lacks_family else None
+        low, high = map(float, arms.support)
+        if self.is_built_in and lacks_family and not family and not math.isfinite(high - low):
+            raise InputError(
+                "these arms have no family, and this policy needs one: give it one, as in "
+                "family=gaussian:variance=4, or play chk, which estimates the variances"
+            )
+        wants_unit = isinstance(family or given.get("family"), klx.families.Bernoulli | None)
+        is_beyond = 0 < high - low < math.inf and (low < 0 or high > 1)
+        return family, (low, high) if self.is_built_in and wants_unit and is_beyond else None
 
 
-def _tuned(path: Path) -> Any:
-    from klx.sensitivity import load_g
-
-    return load_g(path)
-
-
-def _has_schedule(factory: Any, settings: Mapping[str, str]) -> bool:
-    """Say whether this is epsilon-greedy, with an epsilon that is a formula of the round."""
-    uses_round = re.search(rf"\b({'|'.join(VARIABLES)})\b", settings.get("epsilon", ""))
-    return factory is klx.policies.epsilon_greedy and bool(uses_round)
-
-
-def _is_method(factory: Any) -> bool:
-    return getattr(factory, "__module__", "") == "klx.identification.methods"
-
-
-def _wants_unit_rewards(family: Any) -> bool:
-    return family is None or isinstance(family, klx.families.Bernoulli)
-
-
-def _is_factory(source: Any, method: str) -> bool:
-    return isinstance(source, type) or (callable(source) and not hasattr(source, method))
-
-
-def _int_if_whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def are_equal(first: object, second: object) -> bool:
+    """Say whether two pytrees have the same structure and the same numbers."""
+    (leaves, form), (others, other_form) = map(jax.tree.flatten, (first, second))
+    return form == other_form and all(map(np.array_equal, leaves, others))

@@ -8,26 +8,38 @@ import numpy as np
 
 from klx._checks import quote, unknown, whole_number
 from klx._errors import InputError
+from klx.arms.base import MAX_ARMS
 from klx.exploration.parser import KNOWN_NUMBERS, Expression, parse
 
 MOST_CHARACTERS = 100_000
 MOST_NUMBERS = 10_000_000
-_DRIFT = "t", "means"
 _SETTING = re.compile(r"\s*([^\W\d][\w-]*)\s*=(?!=)")
 _REPEAT = re.compile(r"repeat\s*\((.*)\)", re.IGNORECASE | re.DOTALL)
 _PLAIN = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def choose(what: str, name: str, known: Iterable[str]) -> str:
-    """Return the known name that is meant, whatever the letter case and the dashes.
+def find(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that is meant, whatever the letter case and the dashes; or None.
 
-    >>> choose("policy", "KL_UCB++", ["kl-ucb", "kl-ucb-plus-plus"])
+    >>> find("KL_UCB++", ["kl-ucb", "kl-ucb-plus-plus"])
     'kl-ucb-plus-plus'
     """
-    names = {_letters(option): option for option in known}
-    if _letters(name) not in names:
-        raise unknown(what, name.strip().lower(), names.values())
-    return names[_letters(name)]
+    return {_letters(option): option for option in known}.get(_letters(name))
+
+
+def choose(what: str, name: str, known: Iterable[str]) -> str:
+    """Return the known name that is meant, or raise with the likeliest.
+
+    >>> choose("method", "LUCB", ["ucb", "kl-ucb", "kl-lucb"])
+    Traceback (most recent call last):
+    klx._errors.InputError: unknown method 'lucb': did you mean 'kl-lucb'?
+    """
+    names, typed = list(known), name.strip().lower()
+    if found := find(name, names):
+        return found
+    if typed and (longer := [option for option in names if f"-{typed}-" in f"-{option}-"]):
+        raise InputError(f"unknown {what} {quote(typed)}: did you mean {min(longer, key=len)!r}?")
+    raise unknown(what, typed, names)
 
 
 def _letters(name: str) -> str:
@@ -35,13 +47,11 @@ def _letters(name: str) -> str:
 
 
 def split_name(text: str) -> tuple[str, str]:
-    """Split `name:rest`, or `name(rest)`.
+    """Split `name:rest`.
 
-    >>> split_name("Bernoulli: 0.9, 0.8"), split_name("ucb(c=2)")
-    (('Bernoulli', '0.9, 0.8'), ('ucb', 'c=2'))
+    >>> split_name("Bernoulli: 0.9, 0.8")
+    ('Bernoulli', '0.9, 0.8')
     """
-    if call := re.fullmatch(r"([\w +-]+)\((.*)\)", text.strip()):
-        return call[1].strip(), call[2].strip()
     name, *rest = re.split("[:;]", text, maxsplit=1)
     return name.strip(), "".join(rest).strip()
 
@@ -90,7 +100,7 @@ def split_words(text: str, known: Collection[str]) -> dict[str, str]:
         raise InputError(f"{quote(bare)} is not a setting: write one as in arm=COLUMN")
     settings: dict[str, str] = {}
     for start, end in zip(found, ends[1:], strict=True):
-        name = choose("setting of a table", start[1] or start[2], known)
+        name = choose("setting of a file of rewards", start[1] or start[2], known)
         if name in settings:
             raise InputError(f"{quote(name)} is set twice in {quote(text[1:])}")
         settings[name] = text[start.end() : end].strip().rstrip(",; ")
@@ -116,12 +126,13 @@ class Numbers:
         self._what = what
         self._rows = [[_entry(entry, what) for entry in row] for row in rows]
         parts = (part for row in self._rows for entry in row for part in entry)
-        used = {name for part in parts for name in getattr(part, "names", ())}
+        used = {name for part in parts if isinstance(part, Expression) for name in part.names}
         self.names = frozenset(used.intersection(grid))
         for name in sorted(used.difference(grid, KNOWN_NUMBERS)):
-            drift = ": means that drift need klx.environments.Drifting" * ((name, what) == _DRIFT)
+            advice = ": means that drift need klx.environments.Drifting" if name == "t" else ""
             raise InputError(
-                f"{what}: {quote(name)} is neither a number nor a name in the grid{drift}"
+                f"{what}: {quote(name)} is neither a number nor a name in the grid"
+                + (advice if len(self._rows[0]) > 1 else "")
             )
         self._is_one = [[entry.copies for entry in row] for row in self._rows] == [[None]]
 
@@ -147,9 +158,11 @@ class Numbers:
                 return 1
             # Rounded, since 0.1 * 30 is not 3.
             what = f"{self._what}: the count of repeat"
-            return whole_number(round(number(count), 9), what, 0, MOST_NUMBERS)
+            return whole_number(round(number(count), 9), what, 0, MAX_ARMS)
 
         counts = [[copies(entry.copies) for entry in row] for row in self._rows]
+        if (longest := max(map(sum, counts))) > MAX_ARMS:
+            raise InputError(f"{self._what}: {longest:,} numbers pass the limit of {MAX_ARMS:,}")
         if (total := sum(map(sum, counts))) > MOST_NUMBERS:
             raise InputError(f"{self._what}: {total:,} numbers pass the limit of {MOST_NUMBERS:,}")
         rows = [
@@ -165,13 +178,8 @@ def _entries(row: str) -> list[str]:
     row = row.strip().replace("−", "-")
     if row.startswith("[") and row.endswith("]"):
         row = row[1:-1]
-    # Between semicolons, a comma can only be a decimal one: "0,9; 0,8".
-    if ";" in row:
-        entries = [piece.lstrip(";") for piece in _pieces(row, ";")]
-        return [re.sub(r"^(\s*-?\d+),(\d+\s*)$", r"\1.\2", entry) for entry in entries]
-    if re.fullmatch(r"[-\d,\s]+", row) and re.search(r",\s", row) and re.search(r",\d", row):
-        raise InputError(f"{quote(row)} may have decimal commas: write decimals with a point")
-    return [piece.lstrip(",") for piece in _pieces(row, ",")]
+    separator = "," if "," in row else ";"
+    return [piece.lstrip(separator) for piece in _pieces(row, separator)]
 
 
 def _entry(text: str, what: str) -> _Entry:

@@ -1,13 +1,15 @@
 """The settings that put arms into an environment, or make a policy forget."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 import klx
-from klx._checks import as_floats, require
 from klx._errors import InputError
+from klx.arms import Arms
+from klx.environments import Environment
+from klx.policies.base import AnyPolicy
 from klx.policies.forgetting import Discounted, Restarting, SlidingWindow
 from klx.policies.rescaling import Rescaled
 
@@ -22,53 +24,41 @@ OF_ARMS = {
     "batch_ends": True,
 }
 OF_POLICIES = ("window", "discount", "restart")
+# The settings that need not be whole numbers.
+FRACTIONAL = frozenset({"mean_delay", "discount"})
 _NICKNAMES = {"sw": "window=200", "d": "discount=0.99", "glr": "restart=glr"}
 _RIVALS = (("plays", "cascade"), ("delay", "mean_delay"), ("batch", "batch_ends"), OF_POLICIES)
 
 
-def refuse_rivals(given: Mapping[str, Any]) -> None:
+def refuse_rivals(given: Collection[str]) -> None:
     """Refuse two settings of which only one can hold."""
     for names in _RIVALS:
         if len(both := [name for name in names if name in given]) > 1:
             raise InputError(f"give {both[0]} or {both[1]}, not both")
 
 
-def refuse_nickname(name: str, settings: str, known: Collection[str]) -> None:
+def refuse_nickname(name: str) -> None:
     """Say how to write what papers call SW-UCB, D-UCB or GLR-klUCB."""
     prefix, _, rest = name.lower().partition("-")
-    if prefix in _NICKNAMES and rest and name.lower() not in known:
+    if prefix in _NICKNAMES and rest:
         raise InputError(f"forgetting is a setting of a policy, as in kl-ucb:{_NICKNAMES[prefix]}")
-    if settings.lower() in ("restart", "glr"):
-        raise InputError(f"restarts are a setting, as in {name}:restart=glr")
 
 
-def shadowed(name: str) -> str:
-    """The warning for a formula's constant that has a wrapper's name, and takes its place."""
-    return (
-        f"{name} is a constant of this formula, so the policy forgets nothing: to make it forget, "
-        f"call the constant something else, as in 'log(min(t, w)); w=50; window=50'"
-    )
-
-
-def whole(name: str, text: str, value: Any) -> Any:
-    """A count that the grid gave, unless it is not whole."""
-    rule = f"{name} must be whole (a formula can round it, as in {name}=floor({text}))"
-    require(as_floats(value, name), lambda x: x == np.floor(x), rule)
-    return value
-
-
-def written(policy: Any) -> str:
-    """The setting by which a policy forgets, as it would follow a formula; or nothing."""
+def written(policy: AnyPolicy) -> str:
+    """Write the setting by which a policy forgets, as it would follow a formula; or nothing."""
     if isinstance(policy, Restarting):
         return "; restart=glr"
-    if isinstance(policy, SlidingWindow | Discounted):
-        name = "window" if isinstance(policy, SlidingWindow) else "discount"
-        return f"; {name}={getattr(policy, name):.12g}"
+    if isinstance(policy, SlidingWindow):
+        return f"; window={policy.window}"
+    if isinstance(policy, Discounted):
+        return f"; discount={policy.discount:.12g}"
     return written(policy.policy) if isinstance(policy, Rescaled) else ""
 
 
-def in_segments(make: Callable[..., Any], settings: Mapping[str, Any], changes: Any) -> Any:
-    """Arms; or, if some settings have rows, a segment of arms for each row."""
+def in_segments(
+    make: Callable[..., Arms], settings: Mapping[str, object], changes: ArrayLike | None
+) -> Arms | Environment:
+    """Make arms; or, if some settings have rows, a segment of arms for each row."""
     rows = {key: x for key, x in settings.items() if isinstance(x, list) and x and np.ndim(x[0])}
     counts = {len(x) for x in rows.values()}
     if not rows and changes is not None:
@@ -89,10 +79,10 @@ def in_segments(make: Callable[..., Any], settings: Mapping[str, Any], changes: 
     return klx.environments.Changing([make(**part) for part in parts], changes)
 
 
-def in_environment(arms: Any, given: Mapping[str, Any]) -> Any:
-    """The arms inside each environment that the settings name."""
+def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arms | Environment:
+    """Put the arms inside each environment that the settings name."""
     kinds = klx.environments
-    wrappers: dict[str, Callable[[Any, Any], Any]] = {
+    wrappers: dict[str, Callable[..., Environment]] = {
         "plays": kinds.MultiplePlays,
         "cascade": kinds.Cascade,
         "delay": kinds.Delayed,
@@ -105,8 +95,8 @@ def in_environment(arms: Any, given: Mapping[str, Any]) -> Any:
     return arms
 
 
-def forgetting(policy: Any, given: Mapping[str, Any]) -> Any:
-    """The policy inside the wrapper that the settings name, if they name one."""
+def forgetting(policy: AnyPolicy, given: Mapping[str, ArrayLike]) -> AnyPolicy:
+    """Put the policy inside the wrapper that the settings name, if they name one."""
     if "window" in given:
         return klx.policies.sliding_window(policy, given["window"])
     if "discount" in given:

@@ -52,7 +52,8 @@ def test_what_a_mathematician_types(text, expected):
         ("", "empty"),
         ("2 log t", r"2\*log\(t\)"),
         ("2log(t)", r"2\*log\(t\)"),
-        ("0,5*log(t)", "not allowed"),
+        ("0,5*log(t)", "a point for decimals"),
+        ("lnp(t)", "unknown function"),
         ("t.__class__", "not allowed"),
         ("__import__('os')", "unknown function"),
         ("lgo(t)", "did you mean 'log'"),
@@ -137,7 +138,7 @@ def test_named_functions():
     [
         (lambda t, n: t - n, 92, "tn"),
         (lambda n, t: t - n, 92, "tn"),
-        (lambda time, count: time - count, 92, "tn"),
+        (lambda **given: given["t"] - given["n"], 92, "tn"),
         (lambda t, n, T, K: T / K - n, 492, "nTK"),
         (lambda t, *, K, c=3: c * K, 6, "K"),
         (lambda t: t, 100, "t"),

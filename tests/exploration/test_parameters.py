@@ -1,27 +1,27 @@
-"""How the parameters of a user's function are matched."""
-
-import warnings
+"""The parameters of a user's function are matched by name."""
 
 import jax.numpy as jnp
 import pytest
 
-from klx import policies
+import klx
 
 
 @pytest.mark.parametrize(
-    ("g", "words"),
+    ("g", "name"),
     [
-        (lambda t, n, k: k * jnp.log(t), "k is given T, the horizon"),
-        (lambda t, n, c: c * jnp.log(t), "c is given T, the horizon"),
-        (lambda n, x: x / n, "n is given t, the rounds played"),
+        (lambda t, c: c * jnp.log(t), "c"),
+        (lambda t, n, k: k * jnp.log(t), "k"),
+        (lambda time, count: time - count, "time"),
+        (lambda c, **given: c * given["t"], "c"),
+        (lambda *given: given[0], "given"),
+        (lambda t, /: t, "t"),
     ],
 )
-def test_a_parameter_that_expects_something_else_is_named(g, words):
-    with pytest.warns(UserWarning, match=words):
-        policies.kl_ucb(g)
+def test_a_parameter_that_would_be_given_nothing_is_refused(g, name):
+    with pytest.raises(klx.InputError, match=f"nothing is given to its parameter '{name}'"):
+        klx.policies.kl_ucb(g)
 
 
-def test_plain_parameters_bring_no_warning():
-    with warnings.catch_warnings(action="error"):
-        for g in (lambda a, b: a, lambda K, t: t, lambda t, n, horizon, k: t, lambda t, n, c=1: c):
-            assert policies.kl_ucb(g).g.func is g
+def test_parameters_come_in_any_order_and_others_may_have_defaults():
+    for g in (lambda K, t: t, lambda t, n, c=1: c, lambda t, *others: t, lambda: 1.0):
+        assert klx.policies.kl_ucb(g).g.func is g

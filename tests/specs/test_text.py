@@ -6,10 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
-from klx.cli.options import arms_of as arms_from
 from klx.policies.rescaling import Rescaled
 from klx.specs import catalogue
+from klx.specs.methods import read_method
 from klx.specs.recipes import Reader
+
+
+def arms_from(text):
+    return Reader().arms(text).build({})
 
 
 def formula_from(text):
@@ -39,10 +43,7 @@ def assert_same(made, wanted):
         " Bernoulli: 0.9, 0.8 ",
         "BERNOULLI:.9,8e-1,",
         "bernoulli:0.9;0.8",
-        "bernoulli:0,9; 0,8",
         "bernoulli:[0.9, 0.8]",
-        "Bernoulli(0.9, 0.8)",
-        "Bernoulli([0.9, 0.8])",
         "bernoulli:means=9/10, min(4/5, 1)",
     ],
 )
@@ -86,8 +87,8 @@ def test_other_arms(text, arms):
         ("bernoulli:0.9,,0.8", "missing"),
         ("bernoulli:0.9,nan", "'nan' is neither a number"),
         ("bernoulli:0.5,0.5-gap", "'gap' is neither a number nor a name in the grid"),
-        ("poisson:1,5, 2,5", "decimal commas"),
-        ("poisson:1, 2,5", "decimal commas"),
+        ("poisson:1,5; 2,5", "cannot read the formula '5; 2'"),
+        ("Bernoulli(0.9, 0.8)", "did you mean 'bernoulli'"),
         ("gaussian:0,1;varianse=2", "did you mean 'variance'"),
         ("gaussian:0,1;variance=2;variance=3", "twice"),
         ("bernoulli-prior:2.5", "whole number"),
@@ -95,7 +96,11 @@ def test_other_arms(text, arms):
         ("bernoulli:0.9,repeat(0.5,2.5)", "count of repeat must be a whole number"),
         ("bernoulli:0.9,repeat(0.5,-1)", "count of repeat must be between 0 and"),
         ("bernoulli:0.9,repeat(0.5,1/0)", "count of repeat must be a whole number"),
-        ("bernoulli:repeat(0.5,1e7),repeat(0.5,1e7)", "pass the limit"),
+        ("bernoulli:repeat(0.5,1e7)", "count of repeat must be between 0 and 100,000"),
+        ("bernoulli:repeat(0.5,1e5),0.5", "100,001 numbers pass the limit of 100,000"),
+        pytest.param(
+            "bernoulli:" + "|".join(["repeat(0,1e5)"] * 101), "limit of 10,000,000", id="rows"
+        ),
         ("bernoulli:0.9,repeat(0,5, 3)", "one number and a count"),
         ("bernoulli:0.9,1-repeat(0.5,3)", "a whole entry"),
         ("bernoulli:repeat(repeat(0.5,2),3)", "a whole entry"),
@@ -152,7 +157,7 @@ def test_bad_formulas(text, cause):
         ("klUCB+", klx.policies.kl_ucb_plus()),
         ("kl-UCB++", klx.policies.kl_ucb_plus_plus()),
         ("ucb:c=2", klx.policies.ucb(2)),
-        ("UCB(2)", klx.policies.ucb(2)),
+        ("UCB:2", klx.policies.ucb(2)),
         ("kl-ucb:g=c*log(t); c=2", klx.policies.kl_ucb(klx.formula("c*log(t)", c=2))),
         (
             "kl-ucb:log(t/n), family=gaussian:variance=4",
@@ -188,26 +193,77 @@ def test_the_family_follows_the_arms_unless_it_is_given():
         assert (type(policy), policy.low, policy.high) == (Rescaled, 0, 10)
 
 
-def test_a_policy_from_a_file(tmp_path):
-    (tmp_path / "my file.py").write_text(
-        "import klx\nready = klx.policies.moss()\nnumber = 3\n"
-        "def made(c=1.0):\n    return klx.policies.ucb(c)\n"
-    )
-    (tmp_path / "broken.py").write_text("import klx\nklx.policies.ucb(1 / 0)\n")
-    reader = Reader(grid=["c"], folder=tmp_path)
-    for text, policy in {
-        "ready": klx.policies.moss(),
-        "made": klx.policies.ucb(7),
-        "made:c=2": klx.policies.ucb(2),
-    }.items():
-        assert_same(reader.policy(f"my file.py:{text}").build({"c": 7.0}, TWO), policy)
-    for text, cause in {
-        "my file.py": "say which policy",
-        "my file.py:redy": "did you mean 'ready'",
-        "my file.py:number": r"have select\(\)",
-        "my file.py:ready:c=1": "takes no settings",
-        "other.py:ready": "no file",
-        "broken.py:x": "broken.py, line 2: ZeroDivisionError",
-    }.items():
-        with pytest.raises(klx.InputError, match=cause):
-            reader.policy(text)
+@pytest.mark.parametrize(
+    ("policy", "arms", "label"),
+    [
+        ("kl-ucb", "bernoulli:0.9,0.8", ""),
+        ("ucb", "bernoulli:0.9,0.8", ""),
+        ("ucb", "exponential:5,1; clip=10", "rewards rescaled from [0, 10]"),
+        ("ocucb-n", "gaussian:0,1", ""),
+        ("ocucb-n", "gaussian:0,1; variance=4", "family=gaussian:variance=4"),
+        ("kl-ucb:window=9", "poisson:1,2; delay=1", "family=poisson"),
+        ("kl-ucb:family=poisson", "poisson:1,2", ""),
+    ],
+)
+def test_a_policy_that_is_not_pythons_of_that_name_says_how(policy, arms, label):
+    assert Reader().policy(policy).adapted({}, arms_from(arms)) == label
+
+
+@pytest.mark.parametrize("name", ["window", "discount", "restart"])
+def test_a_constant_that_could_be_a_way_to_forget_is_refused(name):
+    for read, start in ((Reader().kl_ucb, ""), (Reader().policy, "empirical-kl-ucb:g=")):
+        with pytest.raises(klx.InputError, match=f"{name} could be a constant of the formula, or"):
+            read(f"{start}log(min(t, {name})); {name}=50")
+    in_grid = Reader([name]).kl_ucb(f"log(min(t, {name}))").build({name: 50}, TWO)
+    assert_same(in_grid, klx.policies.kl_ucb(klx.formula(f"log(min(t, {name}))", **{name: 50})))
+
+
+def test_a_formulas_constants_and_a_window_go_together():
+    inner = klx.policies.kl_ucb(klx.formula("log(min(t, w))", w=9))
+    made = kl_ucb_from("log(min(t, w)); w=9; window=50", TWO)
+    assert_same(made, klx.policies.sliding_window(inner, 50))
+
+
+def test_a_count_from_the_grid_must_be_whole():
+    with pytest.raises(klx.InputError, match=r"delay=floor\(d/2\)\), but got 1.5"):
+        Reader(["d"]).arms("bernoulli:0.9,0.8; delay=d/2").build({"d": 3.0})
+
+
+@pytest.mark.parametrize(
+    "ending", ["csv", "TSV", "xlsx", "parquet", "jsonl", "csv.gz", "jsonl.gz", "tsv.zip"]
+)
+def test_a_file_of_rewards_is_known_by_its_ending(ending):
+    with pytest.raises(klx.InputError, match=f"no file 'missing.{ending}'"):
+        arms_from(f"missing.{ending}; arm=page")
+
+
+@pytest.mark.parametrize(
+    ("text", "epsilon", "best"),
+    [("kl-lucb", 0.3, 2), ("kl-lucb:epsilon=0", 0, 2), ("kl-lucb:best=1", 0.3, 1)],
+)
+def test_a_methods_own_setting_beats_the_shared_one(text, epsilon, best):
+    reader = Reader()
+    shared = {"epsilon": reader.number(0.3, "epsilon"), "best": reader.number(2, "best")}
+    method = read_method(reader, text, None, shared).build({}, TWO)
+    assert (method.epsilon, method.best) == (epsilon, best)
+
+
+def test_a_methods_threshold_takes_its_constants():
+    method = read_method(Reader(), "t3c:threshold=c*log(t/delta); c=2", None, {}).build({}, TWO)
+    assert_same(method.threshold, klx.identification.threshold("c*log(t/delta)", c=2))
+
+
+@pytest.mark.parametrize(
+    ("text", "as_method", "as_policy"),
+    [
+        ("lucb", "did you mean 'kl-lucb'", "did you mean 'kl-lucb'"),
+        ("threshold", "unknown method 'threshold'", "unknown policy 'threshold'"),
+        ("tsallis", "did you mean 'tsallis-inf'", "did you mean 'tsallis-inf'"),
+        ("t3c:c=1", "unknown setting of t3c 'c'", "names the best arm: use klx identify"),
+    ],
+)
+def test_a_wrong_name_is_refused_with_the_likeliest(text, as_method, as_policy):
+    with pytest.raises(klx.InputError, match=as_method):
+        read_method(Reader(), text, None, {})
+    with pytest.raises(klx.InputError, match=as_policy):
+        Reader().policy(text)
