@@ -22,7 +22,7 @@ class Range:
     """The values that a setting may take: finite numbers from `low` to `high`.
 
     An open end is left out. `whole` allows only whole numbers, and `many` also allows an array.
-    `what` names the setting in messages.
+    `what` names the setting in messages, and `from_high` is as in `setting`.
     """
 
     low: float = -math.inf
@@ -32,6 +32,7 @@ class Range:
     whole: bool = False
     many: bool = False
     what: str = ""
+    from_high: bool = False
 
     def holds(self, x: Array | np.ndarray | float) -> Array | np.ndarray | bool:
         """Say of each entry, traced or not, whether it is finite and between the ends."""
@@ -81,6 +82,7 @@ def setting(
     many: bool = False,
     static: bool = False,
     what: str = "",
+    from_high: bool = False,
 ) -> Any:
     """Declare a field of a `pytree` class to be a number, and give its range.
 
@@ -96,6 +98,8 @@ def setting(
         many: Whether it may be an array of real numbers, such as one for each arm.
         static: Whether it is structure, as for `klx.static`.
         what: Its name in messages, if that is not the field's.
+        from_high: Whether its distance from `high` is what matters, as for a discount. Slopes and
+            tuning then take steps in proportion to that distance.
 
     Returns:
         A dataclass field, to assign in the body of the class.
@@ -109,7 +113,7 @@ def setting(
         Traceback (most recent call last):
         klx._errors.InputError: share must be between 0 and 1, but got 1.5
     """
-    allowed = Range(low, high, open_low, open_high, whole, many, what)
+    allowed = Range(low, high, open_low, open_high, whole, many, what, from_high)
     return dataclasses.field(default=default, metadata={"static": static, "range": allowed})
 
 
