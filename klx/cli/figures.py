@@ -1,15 +1,19 @@
 """`klx figures`."""
 
+import itertools
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from klx._errors import InputError
-from klx._files import as_path
+from klx._files import as_path, require_new
 from klx.cli import terminal
-from klx.figures import NAMES, definition_of, name_of
+from klx.figures import NAMES, name_of
+
+if TYPE_CHECKING:
+    import pandas
 
 _LISTED = ", ".join(f"{number} {name}" for number, name in enumerate(NAMES, 1))
 
@@ -28,17 +32,23 @@ def figures(
     redraw: Annotated[
         bool, typer.Option("--redraw", help="Compute nothing: draw from the CSV files in DIR.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace figures that are already in DIR.")
+    ] = False,
 ) -> None:
     """Redraw the talks' figures, and say how close each comes to the published curves.
 
     Each is written as NAME.png, NAME.pdf and, for the plotted numbers, NAME.csv.
     """
-    from klx.figures.files import make
+    from klx.figures.files import FIGURES, SUFFIXES, make
 
     chosen = list(dict.fromkeys(map(name_of, names or NAMES)))
     out = as_path(out)
     if out.exists() and not out.is_dir():
         raise InputError(f"{str(out)!r} is a file: --out names a folder")
+    if not redraw and not overwrite:
+        for name, suffix in itertools.product(chosen, SUFFIXES):
+            require_new(out / f"{name}{suffix}")
     if not redraw:
         out.mkdir(parents=True, exist_ok=True)
     for name in chosen:
@@ -46,12 +56,12 @@ def figures(
         with terminal.progress(name):
             table = make(name, out, quick, redraw)
         took = terminal.duration(time.monotonic() - start)
-        terminal.say(f"{out / name}.png, .pdf, .csv: {definition_of(name).title} ({took})")
+        terminal.say(f"{out / name}.png, .pdf, .csv: {FIGURES[name].title} ({took})")
         if "published" in table:
             _print_agreement(table)
 
 
-def _print_agreement(table: Any) -> None:
+def _print_agreement(table: "pandas.DataFrame") -> None:
     from klx.figures import published
 
     worst = published.worst_points(table)

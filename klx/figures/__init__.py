@@ -1,11 +1,6 @@
-"""The figures of the two talks, and of work beyond them. Each is a module with a `FIGURE`."""
+"""The figures of the two talks, and of work beyond them. This module loads no JAX."""
 
-import importlib
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from klx.figures.definition import Definition
 
 NAMES = (
     "ucb-in-action",
@@ -29,7 +24,7 @@ NAMES = (
 
 
 def name_of(text: str) -> str:
-    """The figure that a name or a number stands for.
+    """Return the figure that a name or a number stands for.
 
     >>> name_of("Two_Arms"), name_of("3")
     ('two-arms', 'pinsker')
@@ -41,7 +36,3 @@ def name_of(text: str) -> str:
     if name not in NAMES:
         raise unknown("figure", text, NAMES)
     return name
-
-
-def definition_of(name: str) -> "Definition":
-    return importlib.import_module(f"klx.figures.{name_of(name).replace('-', '_')}").FIGURE

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import klx
 from klx import plots
-from klx.figures.definition import WIDTH, Definition
+from klx.figures.shared import WIDTH, Definition
 from klx.plots.curves import bound
 from klx.plots.runs import draw_boxes
 from klx.plots.style import INK, label, legend_below, named_lines
@@ -62,4 +62,4 @@ def draw(table: pd.DataFrame) -> Figure:
     return figure
 
 
-FIGURE = Definition("Naming the best arm", compute, draw)
+FIGURES = {"best-arm": Definition("Naming the best arm", compute, draw)}

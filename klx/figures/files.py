@@ -6,10 +6,16 @@ import pandas as pd
 
 from klx._errors import InputError
 from klx._files import write_atomically
-from klx.figures import definition_of
+from klx.figures import best_arm, concepts, other_papers, talk_2011, talk_2017
 from klx.plots import save
 
 FORMAT = 1
+SUFFIXES = (".csv", ".png", ".pdf")
+FIGURES = {
+    name: definition
+    for module in (concepts, talk_2011, talk_2017, other_papers, best_arm)
+    for name, definition in module.FIGURES.items()
+}
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -32,7 +38,7 @@ def make(name: str, folder: Path, quick: bool = False, redraw: bool = False) -> 
 
     With `redraw`, the CSV that is there is used, and nothing is computed.
     """
-    definition, path = definition_of(name), folder / f"{name}.csv"
+    definition, path = FIGURES[name], folder / f"{name}.csv"
     if not redraw:
         write_table(definition.compute(quick), path)
     table = read_table(path)
@@ -42,6 +48,6 @@ def make(name: str, folder: Path, quick: bool = False, redraw: bool = False) -> 
         if not redraw:
             raise
         raise InputError(f"{str(path)!r} does not hold the numbers of {name}") from error
-    for suffix in (".png", ".pdf"):
+    for suffix in SUFFIXES[1:]:
         save(figure, path.with_suffix(suffix))
     return table

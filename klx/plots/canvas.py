@@ -11,15 +11,17 @@ from matplotlib.ticker import LogFormatterSciNotation
 
 from klx._errors import InputError
 from klx._files import as_path, write_atomically
-from klx.plots.style import ELASTIC, FONT_SIZE, SIZE
+from klx.plots.style import FONT_SIZE, RESIZABLE, SIZE
 
 # With no date inside, the same picture is the same file.
-_METADATA: dict[str, Any] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
-# Publishers refuse matplotlib's default Type 3 fonts.
-_WHILE_SAVING: dict[Any, Any] = {"pdf.fonttype": 42, "svg.hashsalt": "klx"}
+_METADATA: dict[str, dict[str, None]] = {
+    "png": {},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+}
 
 
-class _ShownFigure(Figure):
+class _NotebookFigure(Figure):
     """A figure that a notebook can show though pyplot does not know of it."""
 
     def _repr_png_(self) -> bytes:
@@ -53,7 +55,7 @@ def panels(
         >>> print(figure.get_size_inches())
         [7. 3.]
     """
-    figure = _ShownFigure(size or (2.6 + 3.4 * columns, 1.4 + 2.5 * rows), layout="constrained")
+    figure = _NotebookFigure(size or (2.6 + 3.4 * columns, 1.4 + 2.5 * rows), layout="constrained")
     axes = figure.subplots(rows, columns, **options)
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
@@ -65,9 +67,10 @@ def panels(
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
+    """Return the axes, or else those of a new figure, which may grow to fit its names."""
     if ax is None:
         figure, ax = panels(size=SIZE)
-        figure.set_gid(ELASTIC)
+        figure.set_gid(RESIZABLE)
     return ax
 
 
@@ -105,6 +108,7 @@ def save(picture: Figure | Axes, path: str | os.PathLike[str]) -> None:
 
 def _render(figure: Figure, kind: str, dpi: int) -> bytes:
     buffer = io.BytesIO()
-    with matplotlib.rc_context(_WHILE_SAVING):
+    # Publishers refuse matplotlib's default Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "klx"}):
         figure.savefig(buffer, format=kind, dpi=dpi, metadata=_METADATA[kind])
     return buffer.getvalue()

@@ -1,21 +1,21 @@
 """Curves with bands."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from xarray import Dataset
 
 from klx._errors import InputError
 from klx._estimate import Estimate
 from klx.plots.canvas import axes_or_new, log_scale
-from klx.plots.inputs import by_name, changes_in, each_run, require_few
+from klx.plots.inputs import MeanRegret, by_name, changes_in, require_few, require_runs, times_of
 from klx.plots.style import GREY, INK, free_style, label, legend
 
 
 def regret(
-    results: Any,
+    results: Mapping[str, MeanRegret | Dataset] | MeanRegret | Dataset,
     *,
     lower_bound: float | None = None,
     band: float | None = None,
@@ -50,25 +50,23 @@ def regret(
     """
     if band is not None and not 0 < band <= 1:
         raise InputError(f"band is a share of the runs, such as 0.9, not {band}")
-    curves = {name: _regret(result, band, realised) for name, result in by_name(results).items()}
+    named = by_name(results)
+    curves = {name: _regret(result, band, realised) for name, result in named.items()}
     ax = axes_or_new(ax)
-    mark_changes(ax, changes_in(results) if changes is None else changes)
+    mark_changes(ax, changes_in(next(iter(named.values()))) if changes is None else changes)
     for name, (times, *values) in curves.items():
         curve(ax, name, *(array[times > 0] for array in (times, *values)))
     if lower_bound is not None:
         times = np.unique(np.concatenate([times for times, *_ in curves.values()]))
         bound(ax, times[times > 0], float(lower_bound) * np.log(times[times > 0]))
     shaded = "" if band is None else f", and central {100 * band:g}% of runs"
-    label(
-        ax,
-        y=f"mean {'realised ' * realised}regret{shaded}",
-    )
+    label(ax, y=f"mean {'realised ' * realised}regret{shaded}")
     ax.margins(x=0.01)
     legend(ax)
     return ax
 
 
-def mark_changes(ax: Axes, changes: Any) -> None:
+def mark_changes(ax: Axes, changes: Sequence[int]) -> None:
     """Lay out the axis of time: linear, with a line at each change; or, with none, logarithmic."""
     if len(changes):
         ax.vlines(changes, 0, 1, GREY, ":", linewidth=0.8, transform=ax.get_xaxis_transform())
@@ -77,19 +75,25 @@ def mark_changes(ax: Axes, changes: Any) -> None:
     label(ax, "time; the means change at the dotted lines" if len(changes) else "time")
 
 
-def _regret(result: Any, band: float | None, realised: bool) -> tuple[np.ndarray, ...]:
-    """The times, the mean, and the band's two edges."""
-    times = np.asarray(result.times, float)
-    if band is None and not realised:
-        return times, *with_errors(result.mean_regret, result.stderr)
-    runs = each_run(result, "realised_regret" if realised else "regret").astype(float)
+def _regret(
+    result: MeanRegret | Dataset, band: float | None, realised: bool
+) -> tuple[np.ndarray, ...]:
+    """Return the times, the mean, and the band's two edges."""
+    of_runs = band is not None or realised
+    if isinstance(result, Dataset) and result.regret.dims == ("time",) and not of_runs:
+        return result.time.values, *with_errors(result.regret, result.stderr)
+    if not of_runs:
+        return times_of(result), *with_errors(result.mean_regret, result.stderr)
+    result = require_runs(result)
+    runs = np.asarray(result.realised_regret if realised else result.regret, float)
     if band is None:
-        return times, *with_errors(*Estimate.of(runs))
-    return times, runs.mean(0), *np.quantile(runs, [(1 - band) / 2, (1 + band) / 2], axis=0)
+        return times_of(result), *with_errors(*Estimate.of(runs))
+    edges = np.quantile(runs, [(1 - band) / 2, (1 + band) / 2], axis=0)
+    return times_of(result), runs.mean(0), *edges
 
 
 def with_errors(mean: ArrayLike, stderr: ArrayLike) -> tuple[np.ndarray, ...]:
-    """The mean, and the edges of a band of two standard errors either side."""
+    """Return the mean, and the edges of a band of two standard errors either side."""
     mean, stderr = np.asarray(mean, float), np.asarray(stderr, float)
     return mean, mean - 2 * stderr, mean + 2 * stderr
 
@@ -140,11 +144,11 @@ def lines(
     return ax
 
 
-def curve(ax: Axes, name: str, x: Any, y: Any, low: Any, high: Any) -> None:
-    """One policy's line and band."""
+def curve(ax: Axes, name: str, x: ArrayLike, y: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
+    """Draw one policy's line and band."""
     style = free_style(ax, name)
     lone = np.isfinite(y).sum() == 1
-    style |= {"marker": "o"} if lone else {"markevery": 0.1 if len(x) > 12 else 1}
+    style |= {"marker": "o"} if lone else {"markevery": 0.1 if np.size(x) > 12 else 1}
     ax.plot(x, y, label=str(name), linewidth=1.6, **style)
     if lone:
         ax.vlines(x, low, high, color=style["color"], alpha=0.5)
@@ -152,6 +156,6 @@ def curve(ax: Axes, name: str, x: Any, y: Any, low: Any, high: Any) -> None:
         ax.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
 
 
-def bound(ax: Axes, x: Any, y: Any, name: str = "Lai–Robbins lower bound") -> None:
-    """A theorem's line."""
+def bound(ax: Axes, x: ArrayLike, y: ArrayLike, name: str = "Lai–Robbins lower bound") -> None:
+    """Draw a theorem's line."""
     ax.plot(x, y, label=name, color=INK, linestyle=":", linewidth=1.2)

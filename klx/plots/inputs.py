@@ -2,59 +2,98 @@
 
 import json
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
+from xarray import Dataset
 
 from klx._errors import InputError
 
 # A legend longer than this would leave no room for the curves.
 MOST_CURVES = 40
 
+_Result = TypeVar("_Result")
+
+
+@runtime_checkable
+class MeanRegret(Protocol):
+    """A result that has a mean regret at each time, as those of `simulate` and `exact` do."""
+
+    @property
+    def times(self) -> ArrayLike: ...
+    @property
+    def mean_regret(self) -> ArrayLike: ...
+    @property
+    def stderr(self) -> ArrayLike: ...
+
+
+@runtime_checkable
+class Runs(MeanRegret, Protocol):
+    """A result that also has a row for each run, as those of `simulate` and `leap` do."""
+
+    @property
+    def regret(self) -> ArrayLike: ...
+    @property
+    def realised_regret(self) -> ArrayLike: ...
+
+
+@runtime_checkable
+class Pulls(Protocol):
+    """A result that has the pulls of each arm, as (runs, times, arms)."""
+
+    @property
+    def pulls(self) -> ArrayLike: ...
+
 
 def require_few(count: int) -> None:
+    """Raise unless one plot can hold so many curves."""
     if not 1 <= count <= MOST_CURVES:
         raise InputError(f"a plot holds 1 to {MOST_CURVES} curves, not {count:,}")
 
 
-def by_name(results: Any) -> dict[str, Any]:
+def by_name(
+    results: Mapping[str, _Result | Dataset] | _Result | Dataset,
+) -> dict[str, _Result | Dataset]:
     """Name the results: a dict of them, one alone, or the policies of a sweep's dataset."""
-    if hasattr(results, "data_vars"):
-        results = _policies_of(results)
-    elif not isinstance(results, Mapping):
-        results = {"": results}
-    require_few(len(results))
-    for result in results.values():
-        if np.ndim(getattr(result, "times", 0)) != 1:
-            raise InputError(
-                f"expected a dict of names and results, each with one axis of times, but found a "
-                f"{type(result).__name__}"
-            )
-    return {str(name): result for name, result in results.items()}
+    named: Mapping[str, _Result | Dataset]
+    if isinstance(results, Dataset):
+        named = _by_policy(results)
+    else:
+        named = results if isinstance(results, Mapping) else {"": results}
+    require_few(len(named))
+    return {str(name): result for name, result in named.items()}
 
 
-def _policies_of(dataset: Any) -> dict[str, Any]:
+def _by_policy(dataset: Dataset) -> dict[str, Dataset]:
+    """Split a dataset by policy, or raise if it holds several points of a grid."""
     if "policy" not in dataset.dims:
         dataset = dataset.expand_dims("policy")
-    for name in sorted(set(dataset.regret.dims) - {"policy", "time"}):
-        raise InputError(f"choose one value of {name} first, as in dataset.isel({name}=0)")
-    return {
-        name: SimpleNamespace(times=dataset.time.values, mean_regret=mean, stderr=stderr)
-        for name, mean, stderr in zip(
-            dataset.policy.values, dataset.regret.values, dataset.stderr.values, strict=True
+    for name in dataset["problem" if "problem" in dataset else "regret"].dims:
+        if name not in ("policy", "time"):
+            raise InputError(f"choose one value of {name} first, as in dataset.isel({name}=0)")
+    return {name: dataset.sel(policy=name) for name in dataset.policy.values}
+
+
+def times_of(result: object) -> np.ndarray:
+    """Return the times that a result kept, or raise if it is no result or a batch of them."""
+    if not isinstance(result, MeanRegret) or np.ndim(result.times) != 1:
+        raise InputError(
+            "expected a dict of names and results, each with one axis of times, but found a "
+            f"{type(result).__name__}"
         )
-    }
+    return np.asarray(result.times)
 
 
-def each_run(result: Any, field: str) -> np.ndarray:
-    """An array with a row for each run, from a result that has them."""
-    if not hasattr(result, field):
+def require_runs(result: object) -> Runs:
+    """Return a result that has its single runs, or raise."""
+    if not isinstance(result, Runs):
         raise InputError("the spread of runs needs a result of klx.simulate or klx.leap")
-    return np.asarray(getattr(result, field))
+    return result
 
 
-def changes_in(results: Any) -> list[int]:
-    """The rounds after which the means change, if this is a sweep's dataset that has any."""
-    is_known = "change_times" in getattr(results, "data_vars", ())
-    return json.loads(results.change_times.item()) if is_known else []
+def changes_in(result: object) -> list[int]:
+    """Return the rounds after which the means change, if this is a dataset that has any."""
+    if isinstance(result, Dataset) and "change_times" in result:
+        return json.loads(result.change_times.item())
+    return []

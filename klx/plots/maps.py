@@ -1,7 +1,5 @@
 """Heat maps."""
 
-from typing import Any
-
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -79,7 +77,7 @@ def heat_map(
 
 
 def _edges(places: ArrayLike, cells: int, log: bool, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The cells' edges, rising, and the order that the cells then come in."""
+    """Return the cells' edges, rising, and the order that the cells then come in."""
     places = np.asarray(places, float)
     if places.shape not in ((cells,), (cells + 1,)):
         raise InputError(
@@ -100,8 +98,8 @@ def _edges(places: ArrayLike, cells: int, log: bool, name: str) -> tuple[np.ndar
 
 def _norm(values: np.ndarray, centred: bool, log: bool) -> Normalize:
     largest = np.abs(values).max(initial=0) or 1.0
-    limits: Any = {"vmin": -largest, "vmax": largest} if centred else {}
+    low, high = (-largest, largest) if centred else (None, None)
     if not log:
-        return Normalize(**limits)
+        return Normalize(low, high)
     # A power of ten, so that the bar's least ticks stand clear of its zero.
-    return SymLogNorm(10 ** np.ceil(np.log10(largest) - 3), **limits)
+    return SymLogNorm(10 ** np.ceil(np.log10(largest) - 3), vmin=low, vmax=high)

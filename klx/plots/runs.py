@@ -1,15 +1,16 @@
 """The spread of many runs, and the inside of one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
+import klx
 from klx._errors import InputError
 from klx.plots.canvas import axes_or_new
-from klx.plots.inputs import by_name, each_run, require_few
+from klx.plots.inputs import Pulls, Runs, by_name, require_few, require_runs, times_of
 from klx.plots.style import (
     DASHES,
     GREY,
@@ -28,7 +29,11 @@ BOX_LEVELS = (0.005, 0.25, 0.5, 0.75, 0.995)
 
 
 def boxes(
-    results: Any, *, arm: int | None = None, time: int | None = None, ax: Axes | None = None
+    results: Mapping[str, Runs] | Runs,
+    *,
+    arm: int | None = None,
+    time: int | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw a box for each policy, to show how its runs spread at one time.
 
@@ -52,12 +57,12 @@ def boxes(
         >>> boxes({"kl-UCB": out}, arm=1).get_xlabel()
         'pulls of arm 1 at time 100'
     """
-    named = by_name(results)
-    time = min(int(result.times[-1]) for result in named.values()) if time is None else time
+    named = {name: require_runs(result) for name, result in by_name(results).items()}
+    time = min(int(times_of(result)[-1]) for result in named.values()) if time is None else time
     summaries = {}
     for name, result in named.items():
-        values = each_run(result, "regret") if arm is None else _pulls(result, arm)
-        kept = np.flatnonzero(np.asarray(result.times) == time)
+        values = np.asarray(result.regret) if arm is None else _pulls(result, arm)
+        kept = np.flatnonzero(times_of(result) == time)
         if not kept.size:
             raise InputError(f"time {time} was not kept: simulate with at=[{time}]")
         column = values[:, kept[0]].astype(float)
@@ -68,15 +73,17 @@ def boxes(
     return ax
 
 
-def _pulls(result: Any, arm: int) -> np.ndarray:
-    pulls = each_run(result, "pulls")
+def _pulls(result: Runs, arm: int) -> np.ndarray:
+    if not isinstance(result, Pulls):
+        raise InputError("the pulls of an arm need a result of klx.simulate or klx.leap")
+    pulls = np.asarray(result.pulls)
     if arm not in range(pulls.shape[-1]):
         raise InputError(f"there is no arm {arm!r}: they are numbered 0 to {pulls.shape[-1] - 1}")
     return pulls[..., int(arm)]
 
 
 def draw_boxes(ax: Axes, summaries: Mapping[str, Sequence[float]]) -> None:
-    """A row for each name, from its quantiles at `BOX_LEVELS` and then its mean."""
+    """Draw a row for each name, from its quantiles at `BOX_LEVELS` and then its mean."""
     for row, (name, (least, first, median, third, most, mean)) in enumerate(summaries.items()):
         colour = colour_of(ax, name)
         ax.hlines([row, row], [least, third], [first, most], color=colour, linewidth=1.2)
@@ -92,7 +99,7 @@ def draw_boxes(ax: Axes, summaries: Mapping[str, Sequence[float]]) -> None:
     ax.yaxis.grid(False)
 
 
-def indices(trace: Any, *, ax: Axes | None = None) -> Axes:
+def indices(trace: "klx.Trace", *, ax: Axes | None = None) -> Axes:
     """Draw each arm's index along one run, over a dotted line at its true mean.
 
     In a run of up to 500 rounds, a dot marks the arm that each round pulls.
@@ -111,13 +118,19 @@ def indices(trace: Any, *, ax: Axes | None = None) -> Axes:
         >>> [text.get_text() for text in ax.get_legend().get_texts()]
         ['arm 0', 'arm 1', 'true mean', 'pulled']
     """
-    if getattr(trace, "indices", None) is None:
+    if not isinstance(trace, klx.Trace) or trace.indices is None:
         raise InputError("there are no indices to draw: give a klx.trace of an index policy")
-    values, pulled, means = map(np.asarray, (trace.indices, trace.arm, trace.means))
+    ax = axes_or_new(ax)
+    draw_indices(ax, trace.indices, trace.arm, trace.means)
+    return ax
+
+
+def draw_indices(ax: Axes, values: ArrayLike, pulled: ArrayLike, means: ArrayLike) -> None:
+    """Draw indices of shape (rounds, arms), the arm that each round pulled, and the true means."""
+    values, pulled, means = np.asarray(values), np.asarray(pulled), np.asarray(means)
     require_few(means.shape[-1])
     values = np.where(np.isfinite(values), values, np.nan)
     times, dotted = np.arange(len(pulled)), len(pulled) <= 500
-    ax = axes_or_new(ax)
     handles = []
     for arm, mean in enumerate(means.T):
         lap, place = divmod(arm, len(PALETTE))
@@ -133,4 +146,3 @@ def indices(trace: Any, *, ax: Axes | None = None) -> Axes:
     label(ax, "time", "index")
     ax.margins(x=0.01)
     legend(ax, handles)
-    return ax

@@ -1,20 +1,16 @@
 """The sensitivity map as a heat map."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 
+import klx
 from klx.plots import style
 from klx.plots.maps import heat_map
-
-if TYPE_CHECKING:
-    from klx.sensitivity import SensitivityMap
 
 _MOST_TICKS = 7
 
 
-def sensitivity_map(result: "SensitivityMap", *, ax: Axes | None = None) -> Axes:
+def sensitivity_map(result: "klx.sensitivity.SensitivityMap", *, ax: Axes | None = None) -> Axes:
     """Draw a sensitivity map: red where more exploration adds regret, and blue where it saves some.
 
     The map S(t, n) is the slope of regret in log g(t, n), where g is the exploration function, t

@@ -5,7 +5,7 @@ import re
 import textwrap
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
 from klx.exploration.typeset import as_mathematics
 
@@ -34,9 +36,20 @@ _PATTERNS = (
 )
 FONT_SIZE = 9
 # Inches, for one panel; and the mark of a figure that may grow from that to fit its names.
-SIZE, ELASTIC = (6.0, 3.9), "klx-elastic"
+SIZE, RESIZABLE = (6.0, 3.9), "klx-elastic"
+# A longer name is cut short.
+_MOST_LINES = 6
+# A legend below the panels may take this share of a figure's height, before the figure grows.
+_LEGEND_SHARE = 0.2
+
+
+class _Markup(TypedDict):
+    parse_math: bool
+    usetex: bool
+
+
 # Text as typed, whatever the user's matplotlib settings say of `$` and of TeX.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+LITERAL = _Markup(parse_math=False, usetex=False)
 
 # Of two that share a colour here, the later in a picture takes a spare one.
 _POLICIES = {
@@ -78,7 +91,7 @@ def _spelling(name: str) -> str:
 _STYLES = {_spelling(name): style for name, style in _POLICIES.items()}
 
 
-def style_of(name: str) -> dict[str, Any]:
+def style_of(name: str) -> dict[str, str]:
     """The colour and the dashes with which klx draws a policy.
 
     They depend on its name alone, and a plot departs from them only where another line has them
@@ -105,35 +118,41 @@ def style_of(name: str) -> dict[str, Any]:
 
 
 def free_style(ax: Axes, name: str) -> dict[str, Any]:
-    """A style for a new line, as near to `style_of(name)` as the picture allows.
+    """Return a style for a new line, as near to `style_of(name)` as the picture allows.
 
     Its colour is no other name's in the picture. Its dashes and marker are no other line's on these
     axes, so that it can be told apart in grey too.
     """
-    style, drawn = style_of(name) | {"marker": "None"}, _lines_in_picture(ax)
-    twins = [line for line in drawn if line.get_label() == name]
-    if twins and all(line.axes is not ax for line in twins):
-        style = {key: getattr(twins[0], f"get_{key}")() for key in style}
+    drawn = _lines_in_picture(ax)
+    namesakes = [line for line in drawn if line.get_label() == name]
+    if namesakes and all(line.axes is not ax for line in namesakes):
+        colour, wanted = namesakes[0].get_color(), pattern_of(namesakes[0])
     else:
-        style["color"] = _free_colour(style["color"], {line.get_color() for line in drawn})
-    taken = {(line.get_linestyle(), line.get_marker()) for line in drawn if line.axes is ax}
-    choices = (style["linestyle"], style["marker"]), *_PATTERNS
-    dashes, marker = next((pair for pair in choices if pair not in taken), (":", "x"))
-    return {**style, "linestyle": dashes, "marker": marker, "markersize": 3.5}
+        usual = style_of(name)
+        colour = _free_colour(usual["color"], {line.get_color() for line in drawn})
+        wanted = usual["linestyle"], "None"
+    taken = {pattern_of(line) for line in drawn if line.axes is ax}
+    dashes, marker = next((x for x in (wanted, *_PATTERNS) if x not in taken), (":", "x"))
+    return {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 3.5}
 
 
-def colour_of(ax: Axes, name: str) -> Any:
-    """The colour that a name has in this picture, or would have if it were drawn next."""
+def pattern_of(line: Line2D) -> tuple[str, str]:
+    """Return a line's dashes and marker."""
+    return str(line.get_linestyle()), str(line.get_marker())
+
+
+def colour_of(ax: Axes, name: str) -> ColorType:
+    """Return the colour that a name has in this picture, or would have if it were drawn next."""
     own = (line.get_color() for line in _lines_in_picture(ax) if line.get_label() == name)
     return next(own, None) or free_style(ax, name)["color"]
 
 
-def _lines_in_picture(ax: Axes) -> list[Any]:
+def _lines_in_picture(ax: Axes) -> list[Line2D]:
     return [line for panel in ax.figure.figure.axes for line in named_lines(panel)]
 
 
-def _free_colour(wanted: str, taken: set[Any]) -> str:
-    """The wanted colour; or a spare one of the palette; or the farthest from those in use."""
+def _free_colour(wanted: str, taken: set[ColorType]) -> str:
+    """Return the wanted colour, or else a spare one, or else the farthest from those in use."""
     if spare := [colour for colour in (wanted, *_SPARE) if colour not in taken]:
         return spare[0]
     used = to_rgba_array([*taken, INK])[:, :3]
@@ -143,18 +162,11 @@ def _free_colour(wanted: str, taken: set[Any]) -> str:
     return to_hex(candidates[distances.argmax()])
 
 
-def lettered(name: object, width: int = 36) -> dict[str, Any]:
-    """A text's properties for a name: mathematics if it is a formula of g, and else as typed."""
-    if mathematics := as_mathematics(str(name)):
-        return {"text": mathematics, "parse_math": True, "usetex": False}
-    return {"text": fitted(name, width), **LITERAL}
-
-
 def fitted(text: object, width: int = 36) -> str:
-    """Text in at most three lines, with a space for each character that cannot be drawn."""
+    """Wrap text to a few lines, with a space for each character that cannot be drawn."""
     plain = "".join(char if char.isprintable() else " " for char in str(text)[:1000])
     rows = textwrap.wrap(plain, width, break_on_hyphens=False)
-    return "\n".join(rows[:3]) + "…" * (len(rows) > 3)
+    return "\n".join(rows[:_MOST_LINES]) + "…" * (len(rows) > _MOST_LINES)
 
 
 def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
@@ -170,28 +182,36 @@ def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | Non
 def make_room(ax: Axes, beside: float, height: float) -> None:
     """Enlarge the figure by inches, if klx made it for these axes. A user's keeps its size."""
     figure = ax.figure.figure
-    if figure.get_gid() == ELASTIC:
-        figure.set_size_inches(SIZE[0] + beside, max(SIZE[1], height + 0.8))  # type: ignore[union-attr]
+    if isinstance(figure, Figure) and figure.get_gid() == RESIZABLE:
+        figure.set_size_inches(SIZE[0] + beside, max(SIZE[1], height + 0.8))
 
 
-def named_lines(ax: Axes) -> list[Any]:
+def named_lines(ax: Axes) -> list[Line2D]:
+    """Return the lines that were given a label."""
     return [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
 
 
-def legend(ax: Axes, handles: Sequence[Artist] | None = None, **placement: Any) -> None:
-    """List the named lines: inside the axes if they are few, else beside them."""
+def legend(ax: Axes, handles: Sequence[Artist] | None = None, loc: str | None = None) -> None:
+    """List the named lines: at `loc`; or inside the axes if they are few, and else beside them."""
     handles = named_lines(ax) if handles is None else handles
     rows = sum(fitted(handle.get_label()).count("\n") + 1 for handle in handles)
-    if placement or 0 < rows <= 8:
-        _legend(ax, handles, **(placement or {"loc": "best"}))
+    if loc or 0 < rows <= 8:
+        _legend(ax, handles, loc=loc or "best")
     elif handles:
         box = _legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1), ncols=-(-rows // 41))
-        make_room(ax, *(dots / ax.figure.dpi for dots in box.get_window_extent().size))
+        make_room(ax, *box.get_window_extent().size / ax.figure.dpi)
 
 
-def legend_below(figure: Figure, handles: Sequence[Artist], columns: int) -> None:
-    """One legend for all of a figure's panels."""
-    _legend(figure, handles, loc="outside lower center", ncols=columns, columnspacing=1.4)
+def legend_below(figure: Figure, handles: Sequence[Artist], most_columns: int) -> None:
+    """Give all the panels one legend, in as many columns as fit, and enlarge the figure for it."""
+    for columns in range(most_columns, 0, -1):
+        box = _legend(figure, handles, loc="outside lower center", ncols=columns, columnspacing=1.4)
+        if columns == 1 or box.get_window_extent().width <= figure.bbox.width:
+            break
+        box.remove()
+    width, height = figure.get_size_inches()
+    across, up = box.get_window_extent().size / figure.dpi
+    figure.set_size_inches(max(width, across), height + max(up - _LEGEND_SHARE * height, 0))
 
 
 def _legend(owner: Axes | Figure, handles: Sequence[Artist], **placement: Any) -> Legend:
@@ -206,5 +226,7 @@ def _legend(owner: Axes | Figure, handles: Sequence[Artist], **placement: Any) -
         **placement,
     )
     for text, handle in zip(box.get_texts(), handles, strict=True):
-        text.set(**lettered(handle.get_label()))
+        name = str(handle.get_label())
+        mathematics = as_mathematics(name)
+        text.set(text=mathematics or fitted(name), parse_math=bool(mathematics), usetex=False)
     return box
