@@ -1,7 +1,6 @@
 """`klx list`: the names that `--policy`, `--family` and `--arms` take."""
 
 import inspect
-from typing import Any
 
 from klx.cli import terminal
 
@@ -45,6 +44,6 @@ def _setting(parameter: inspect.Parameter) -> str:
     return f"{parameter.name}={default:g}" if isinstance(default, int | float) else parameter.name
 
 
-def _rule(item: Any) -> str:
+def _rule(item: object) -> str:
     """Return the docstring's first paragraph, which states the formula."""
     return " ".join((inspect.getdoc(item) or "").split("\n\n")[0].split())

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,7 +11,7 @@ from klx._files import as_path
 from klx.cli import options, terminal
 
 if TYPE_CHECKING:
-    from klx.mdp import UCRL, Tabular
+    from klx.mdp import UCRL, Result, Tabular
 
 World = Annotated[
     str,
@@ -57,22 +57,13 @@ def mdp(
     for name, learner in learners.items():
         with terminal.progress(name) as advance:
             results[name] = play(learner, process, key, horizon, runs, at, progress=advance)
-    best = float(process.gain) * horizon
-    rows = [
-        {
-            "name": name,
-            "regret": float(result.mean_regret[-1]),
-            "stderr": float(result.stderr[-1]),
-            "episodes": float(result.episodes[:, -1].mean()),
-        }
-        for name, result in results.items()
-    ]
     if json:
+        rows = [{"name": name, **_final(result)} for name, result in results.items()]
         settings = {"mdp": world, "horizon": horizon, "runs": runs, "seed": seed}
         terminal.print_json({"policies": rows, "gain": process.gain, **settings})
     else:
         title = f"{world}, horizon {horizon:,}, {runs:,} runs, seed {seed}"
-        _print(rows, best, title)
+        _print(results, float(process.gain) * horizon, title)
     if plot:
         from klx import plots
 
@@ -97,7 +88,7 @@ def _world(text: str) -> "Tabular":
     path = as_path(text)
     try:
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
-            arrays: dict[str, Any] = {name.lower(): file[name] for name in file}
+            arrays = {name.lower(): file[name] for name in file}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{quote(text)} is not numbers saved by numpy.savez") from None
     if not {"transitions", "rewards"} <= arrays.keys() <= {"transitions", "rewards", "start"}:
@@ -121,14 +112,19 @@ def _learners(names: list[str] | None, scales: list[float] | None) -> dict[str, 
     return learners
 
 
-def _print(rows: list[dict[str, Any]], best: float, title: str) -> None:
-    def cells(name: str, regret: float, stderr: float, episodes: float) -> list[str]:
-        share = terminal.estimate(regret / best, stderr / best) if best > 0 else ""
-        return [name, terminal.estimate(regret, stderr), share, f"{episodes:.0f}"]
+def _final(result: "Result") -> dict[str, float]:
+    """Return the mean regret at the horizon, its standard error, and the mean episodes."""
+    regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
+    return {"regret": regret, "stderr": stderr, "episodes": float(result.episodes[:, -1].mean())}
 
+
+def _print(results: dict[str, "Result"], best: float, title: str) -> None:
+    rows = []
+    for name, result in results.items():
+        regret, stderr, episodes = _final(result).values()
+        share = terminal.estimate(regret / best, stderr / best) if best > 0 else ""
+        rows.append([name, terminal.estimate(regret, stderr), share, f"{episodes:.0f}"])
+    caption = f"± is one standard error. The best policy earns gain × T = {best:.6g}."
     terminal.print_table(
-        ["policy", "regret", "regret / (gain × T)", "episodes"],
-        [cells(**row) for row in rows],
-        title,
-        f"± is one standard error. The best policy earns gain × T = {best:.6g}.",
+        ["policy", "regret", "regret / (gain × T)", "episodes"], rows, title, caption
     )

@@ -103,8 +103,7 @@ class L1Ball:
 
         {q : |q - p|₁ <= sqrt(14 S log(2 A t / δ) / n)},  sqrt(7 log(2 S A t / δ) / 2n),
 
-    for S states, A actions and a risk δ, where t is the number of the coming step. The constants
-    are not checked against the paper.
+    for S states, A actions and a risk δ, where t is the number of the coming step.
 
     Examples:
         Half of the radius moves to the better of two next states.

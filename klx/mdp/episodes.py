@@ -1,6 +1,7 @@
 """Play a learner in a tabular MDP, episode by episode."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +58,7 @@ def simulate(
     key: Array,
     horizon: int,
     runs: int,
-    at: Any = None,
+    at: Sequence[int] | np.ndarray | None = None,
     first_run: int = 0,
 ) -> Result:
     """Play independent runs of a learner, and keep their regrets at the times in `at`.
@@ -94,11 +95,11 @@ def play(
     key: Array,
     horizon: int,
     runs: int,
-    at: Any,
+    at: Sequence[int] | np.ndarray | None,
     first_run: int = 0,
     progress: Progress | None = None,
 ) -> Result:
-    """`simulate`. For a command, which shows `progress`, it drops the visits: they are large."""
+    """Do the work of `simulate`. A command gives `progress`, and gets no visits: they are large."""
     if not isinstance(learner, UCRL) or not isinstance(world, Tabular):
         raise InputError("simulate needs a learner, like kl_ucrl(), and then a Tabular")
     check_key(key)
@@ -118,7 +119,7 @@ def play(
     return Result(jnp.asarray(times, jnp.int32), visits, regret, realised, episodes, ok.all())
 
 
-def _play(shared: tuple[Any, ...], run_ids: Array) -> tuple[Array, ...]:
+def _play(shared: tuple[UCRL, Tabular, Array, Array, Array], run_ids: Array) -> tuple[Array, ...]:
     learner, world, key, times, times_of_visits = no_gradient(shared)
 
     def one_run(run_id: Array) -> tuple[Array, ...]:
@@ -138,7 +139,7 @@ class _Run(NamedTuple):
     state: Array
     counts: Array  # (states, actions, states)
     actions: Array  # (states,), the episode's policy
-    allowance: Array  # (states,), the plays of each state's action that the episode has left
+    plays_left: Array  # (states,), the plays of each state's action that the episode has left
     bias: Array
     episodes: Array
     ok: Array
@@ -151,14 +152,14 @@ def _run(learner: UCRL, world: Tabular, key: Array, times: Array) -> tuple[Array
     def replan(run: _Run) -> _Run:
         earned = jnp.sum(run.counts * world._unit_rewards, axis=-1)
         plan = learner.plan(run.counts, earned, times[-1], run.bias)
-        lots = jax.random.bits(jax.random.fold_in(ties_key, run.t), earned.shape, jnp.uint32)
+        priorities = jax.random.bits(jax.random.fold_in(ties_key, run.t), earned.shape, jnp.uint32)
         # While optimism saturates, many actions are equal but for rounding, which must not choose
         # among them. The margin is a hundredth of the plan's own tolerance.
         best = plan.worth >= plan.worth.max(axis=1, keepdims=True) - 0.01 * lax.rsqrt(run.t + 1.0)
-        actions = jnp.argmax(jnp.where(best, lots | 1, 0), axis=1).astype(jnp.int32)
+        actions = jnp.argmax(jnp.where(best, priorities | 1, 0), axis=1).astype(jnp.int32)
         return run._replace(
             actions=actions,
-            allowance=jnp.maximum(run.counts[states, actions].sum(-1, dtype=jnp.int32), 1),
+            plays_left=jnp.maximum(run.counts[states, actions].sum(-1, dtype=jnp.int32), 1),
             bias=plan.bias,
             episodes=run.episodes + 1,
             ok=plan.ok,
@@ -166,7 +167,7 @@ def _run(learner: UCRL, world: Tabular, key: Array, times: Array) -> tuple[Array
 
     def until(run: _Run, stop: Array) -> tuple[_Run, tuple[Array, ...]]:
         def episode(run: _Run) -> _Run:
-            run = lax.cond(run.allowance[run.state] == 0, replan, lambda run: run, run)
+            run = lax.cond(run.plays_left[run.state] == 0, replan, lambda run: run, run)
             return _follow(run, world._thresholds[states, run.actions], moves_key, stop)
 
         run = lax.while_loop(lambda run: run.ok & (run.t < stop), episode, run)
@@ -188,19 +189,19 @@ def _follow(run: _Run, thresholds: Array, key: Array, stop: Array) -> _Run:
         words >>= 32 - WORD_BITS
 
         def step(walk: tuple[Array, ...]) -> tuple[Array, ...]:
-            t, state, allowance, moves = walk
+            t, state, plays_left, moves = walk
             following = jnp.sum(words[t % _BLOCK] >= thresholds[state], dtype=jnp.int32)
-            return t + 1, following, allowance.at[state].add(-1), moves.at[state, following].add(1)
+            return t + 1, following, plays_left.at[state].add(-1), moves.at[state, following].add(1)
 
         end = jnp.minimum(stop, (number + 1) * _BLOCK)
         return lax.while_loop(lambda walk: goes_on(walk, end), step, walk)
 
     def goes_on(walk: tuple[Array, ...], end: Array) -> Array:
-        t, state, allowance, _ = walk
-        return (t < end) & (allowance[state] > 0)
+        t, state, plays_left, _ = walk
+        return (t < end) & (plays_left[state] > 0)
 
     no_moves = jnp.zeros(thresholds.shape, jnp.int32)
-    start: tuple[Array, ...] = run.t, run.state, run.allowance, no_moves
-    t, state, allowance, moves = lax.while_loop(lambda walk: goes_on(walk, stop), block, start)
+    start: tuple[Array, ...] = run.t, run.state, run.plays_left, no_moves
+    t, state, plays_left, moves = lax.while_loop(lambda walk: goes_on(walk, stop), block, start)
     counts = run.counts.at[jnp.arange(len(moves)), run.actions].add(moves)
-    return run._replace(t=t, state=state, allowance=allowance, counts=counts)
+    return run._replace(t=t, state=state, plays_left=plays_left, counts=counts)

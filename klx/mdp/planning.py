@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, positive, require
+from klx._checks import as_floats, require
 from klx._errors import InputError
-from klx._pytree import assign, pytree
+from klx._pytree import pytree, setting
 from klx.mdp.balls import Ball, KLBall, L1Ball
 
 _MOST_SWEEPS = 100_000
@@ -134,15 +134,8 @@ class UCRL:
     """
 
     ball: Ball
-    scale: ArrayLike = 1.0
-    delta: ArrayLike = 0.05
-
-    def __post_init__(self) -> None:
-        scale, delta = positive(self.scale, "the scale"), positive(self.delta, "delta")
-        require(delta, lambda x: x < 1, "delta must be below 1")
-        if scale.ndim or delta.ndim:
-            raise InputError("the scale and delta must be single numbers: map over several")
-        assign(self, scale=scale, delta=delta)
+    scale: ArrayLike = setting(default=1.0, low=0, open_low=True, what="the scale")
+    delta: ArrayLike = setting(default=0.05, low=0, high=1, open_low=True, open_high=True)
 
     def plan(self, counts: Array, earned: Array, horizon: ArrayLike, bias: ArrayLike = 0.0) -> Plan:
         """Plan an episode, which is a stretch of steps played with one policy.

@@ -9,27 +9,21 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import rel_entr
 
-from klx import plots
+from klx import load, plots
 from klx.cli import terminal
-from klx.studies import load, sweep
+from klx.results import export
 
-SPEC = {
-    "arms": {
-        "easy & 100%": "bernoulli:0.9,0.5",
-        "needle": "bernoulli:0.5,repeat(0.3, k-1)",
-        "level": "bernoulli:0.5,0.5",
-    },
-    "policy": {"low": "ucb:c=0.5", "twin": "ucb:c=0.5", "log(t)*c": "ucb:c=c"},
-    "horizon": 200,
-    "runs": 128,
-    "grid": {"k": [3, 2], "c": [4, 8]},
-}
+STORED = Path(__file__).parents[1] / "plots"
 
 
-@pytest.fixture(scope="module")
-def result(tmp_path_factory):
-    sweep(SPEC, path := tmp_path_factory.mktemp("sweep") / "r.nc")
-    return path
+@pytest.fixture
+def result(klx):
+    """A sweep of UCB over k in (3, 2) and c in (4, 8), with 128 runs of 200 rounds.
+
+    The policies `low` and `twin` have c = 0.5. The instances are `easy & 100%`, (0.9, 0.5);
+    `needle`, one arm of 0.5 and k - 1 of 0.3; and `level`, (0.5, 0.5).
+    """
+    return shutil.copy(STORED / "instances.nc", "r.nc")
 
 
 @pytest.fixture
@@ -89,6 +83,40 @@ def test_curves_and_maps_of_several_instances(klx, result, drawn):
     # The other instance is the same at every k, so it has no map.
     titles = [title for ax in drawn["h.png"].axes if (title := ax.get_title("left"))]
     assert titles[:2] == ["low, needle", "twin, needle"] and len(titles) == 3
+
+
+def test_eight_long_names_have_a_whole_legend(klx, drawn):
+    assert klx(f"show {STORED}/long-names.nc --plot p.png").status == 0
+    (figure := drawn["p.png"]).draw_without_rendering()
+    (legend,) = figure.legends
+    assert figure.bbox.padded(1).count_contains(legend.get_window_extent().corners()) == 4
+    assert figure.axes[0].get_window_extent().height > 2.2 * figure.dpi
+    texts = [" ".join(text.get_text().split()) for text in legend.get_texts()]
+    names = load(STORED / "long-names.nc").policy.values
+    assert texts[:4] + texts[6:] == [*names[:4], *names[6:]]
+
+
+def test_latex_names_the_engine_for_a_letter_that_pdflatex_lacks(klx):
+    done = klx(f"show {STORED}/long-names.nc --latex t.tex")
+    (line,) = done.err.splitlines()
+    assert done.status == 0 and "pdfLaTeX lacks 'М'" in line and "XeLaTeX or LuaLaTeX" in line
+    table = Path("t.tex").read_text("utf-8")
+    assert f"% {line.removeprefix('klx: ')}\n" in table and "\nМетод & " in table
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("gap ≥ 0.1", r"gap $\geq$ 0.1"),
+        ("UCB₁ × √2", r"UCB$_1$ $\times$ $\surd$2"),
+        ("Cappe\u0301 – Ménard", "Cappé – Ménard"),
+        ("top-K + UCB", "top-K + UCB"),
+    ],
+)
+def test_latex_sets_text_as_text_that_pdflatex_has(name, cell, caplog):
+    table = export.to_latex(["policy"], [[name]], 1, "Метод").decode()
+    assert f"\n{cell} \\\\\n" in table
+    assert "XeLaTeX" not in table and not caplog.records
 
 
 def test_a_released_file_is_divided_by_its_bound(klx):

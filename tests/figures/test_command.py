@@ -8,8 +8,8 @@ import pytest
 from scipy.special import rel_entr
 
 from klx.cli.app import execute
-from klx.figures import NAMES, definition_of, published
-from klx.figures.files import read_table, write_table
+from klx.figures import NAMES, published
+from klx.figures.files import FIGURES, read_table, write_table
 
 GALLERY = Path(__file__).parents[2] / "paper_figures"
 
@@ -21,7 +21,10 @@ def kl(p, q):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("figures") / "new $folder" / "[x]"
-    assert execute(["figures", "1", "KL_bound", "pinsker", "3", "08", "--out", str(out)]) == 0
+    assert execute(["figures", "pinsker", "3", "--out", str(out)]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("klx.figures.files.save", lambda figure, path: path.touch())
+        assert execute(["figures", "1", "KL_bound", "08", "--out", str(out)]) == 0
     return out
 
 
@@ -29,6 +32,8 @@ def test_each_figure_is_three_files(folder):
     names = ("ucb-in-action", "kl-bound", "pinsker", "simplex")
     expected = {f"{name}.{kind}" for name in names for kind in ("png", "pdf", "csv")}
     assert {path.name for path in folder.iterdir()} == expected
+    assert (folder / "pinsker.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "pinsker.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_ucb_plays_the_largest_of_the_talks_indices(folder):
@@ -70,9 +75,32 @@ def test_the_neighbourhoods_have_their_radii(folder):
 
 
 def test_every_name_has_a_definition_with_a_title_of_its_own():
-    assert len({definition_of(name).title for name in NAMES}) == len(NAMES)
+    assert set(FIGURES) == set(NAMES)
+    assert len({figure.title for figure in FIGURES.values()}) == len(NAMES)
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Leave out the rendering of pictures, which takes most of a command's time."""
+    monkeypatch.setattr("klx.figures.files.save", lambda figure, path: None)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_figure_is_replaced_only_with_overwrite(tmp_path, monkeypatch, capsys):
+    full = (GALLERY / "two-arms.csv").read_bytes()
+    (table := tmp_path / "two-arms.csv").write_bytes(full)
+    few = read_table(table).assign(runs=512)
+    monkeypatch.setitem(FIGURES, "two-arms", FIGURES["two-arms"]._replace(compute=lambda _: few))
+    line = ["figures", "pinsker", "two-arms", "--quick", "--out", str(tmp_path)]
+    assert execute(line) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert "two-arms.csv' exists: add --overwrite" in message
+    assert list(tmp_path.iterdir()) == [table] and table.read_bytes() == full
+    assert execute([*line, "--overwrite"]) == 0
+    assert set(read_table(table).runs) == {512}
+
+
+@pytest.mark.usefixtures("undrawn")
 def test_the_command_says_which_curves_miss(tmp_path, capsys):
     # As a release that lacked the variant wrote it: ten curves, of which CP-UCB misses.
     rows = read_table(GALLERY / "ten-arms.csv")

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from cases import long, slow
 
 from klx.engines.result import Result
-from klx.figures import NAMES, definition_of, published
-from klx.figures.files import read_table
+from klx.figures import NAMES, published
+from klx.figures.files import FIGURES, read_table
 
 GALLERY = Path(__file__).parents[2] / "paper_figures"
 # The curves and the points of each published figure.
@@ -29,8 +30,8 @@ QUARTILES = {
 
 @functools.cache
 def computed(name):
-    table = definition_of(name).compute(True).reset_index(drop=True)
-    assert definition_of(name).draw(table).axes[0].lines
+    table = FIGURES[name].compute(True).reset_index(drop=True)
+    assert FIGURES[name].draw(table).axes[0].lines
     return table
 
 
@@ -41,7 +42,7 @@ def committed(name):
 def tables(*names):
     """Run a test on each figure's fresh table and on its committed one."""
     cases = [(table_of, name) for table_of in (computed, committed) for name in names]
-    quick = [case for case in cases if case[0] is committed or case[1] == "two-arms"]
+    quick = [case for case in cases if case[0] is committed]
     tiers = {"ten-arms": long, "truncated-exponentials": long}
     marked = [case if case in quick else tiers.get(case[1], slow)(*case) for case in cases]
     return pytest.mark.parametrize(("table_of", "name"), marked)
@@ -137,11 +138,19 @@ def test_the_other_figures_still_make_the_committed_tables(monkeypatch, name):
         regret = np.outer([1, 3], times)
         return Result(times, None, regret, regret, True)
 
+    def made_up_sweep(spec):
+        axes = {"policy": list(spec["policy"]), "horizon": spec["horizon"], **spec.get("grid", {})}
+        ones = xarray.DataArray(1.0, {name: list(values) for name, values in axes.items()})
+        return xarray.Dataset({"final_regret": ones, "final_stderr": ones})
+
     monkeypatch.setattr("klx.simulate", made_up, raising=False)
-    fresh, kept = definition_of(name).compute(False).reset_index(drop=True), committed(name)
-    assert list(fresh) == list(kept) and definition_of(name).draw(fresh).axes[0].lines
+    monkeypatch.setattr("klx.sweep", made_up_sweep, raising=False)
+    fresh, kept = FIGURES[name].compute(False).reset_index(drop=True), committed(name)
+    assert list(fresh) == list(kept) and FIGURES[name].draw(fresh).axes[0].lines
     fixed = kept.columns.intersection(["policy", "runs", "time", "horizon", "scale", "lower_bound"])
-    pd.testing.assert_frame_equal(fresh[fixed], kept[fixed], check_dtype=False)
+    both = (table[fixed].sort_values(list(fixed), ignore_index=True) for table in (fresh, kept))
+    pd.testing.assert_frame_equal(*both, check_dtype=False)
+    assert fresh.policy.unique().tolist() == kept.policy.unique().tolist()
     if "quantity" in kept:
         formulas = kept.quantity != "regret"
         np.testing.assert_allclose(fresh.value[formulas], kept.value[formulas], atol=1e-5)
@@ -184,6 +193,14 @@ def test_the_table_of_optimality_shows_in_the_experiment(table_of, name):
     last = table[table.sense == "asymptotic"].groupby("policy").last()
     assert (last.ratio * (1 + last.share))[["kl-UCB", "kl-UCB++"]].max() < 1.1
     assert (last.ratio * (1 - last.share))[["UCB1", "MOSS"]].min() > 1.5
+
+
+@pytest.mark.parametrize("name", ["limit", "ucrl", "changing-means", "best-arm", "fragility"])
+def test_a_committed_table_is_drawn_with_a_line_or_a_box_for_each_policy(name):
+    table = committed(name)
+    ax = FIGURES[name].draw(table).axes[0]
+    shown = {line.get_label() for line in ax.lines} | {x.get_text() for x in ax.get_yticklabels()}
+    assert set(table.get("policy", ["kl-UCB"])) <= shown
 
 
 def test_the_gallery_is_whole_and_at_the_papers_scale():

@@ -133,7 +133,7 @@ def test_a_gain_that_depends_on_the_start_is_a_failure():
         (lambda: mdp.Tabular(np.eye(2)[:, None], [[0], [1]]), "state 0 cannot earn"),
         (lambda: jax.jit(mdp.Tabular)(np.ones((1, 1, 1)), np.ones((1, 1))), "outside jit"),
         (lambda: mdp.kl_ucrl(scale=0), "scale must be positive"),
-        (lambda: mdp.kl_ucrl(scale=[1, 2]), "single numbers"),
+        (lambda: mdp.kl_ucrl(scale=[1, 2]), "one number"),
         (lambda: mdp.ucrl2(delta=1), "below 1"),
         (lambda: mdp.extended_value_iteration([[[1]]], [[0]], -1, mdp.L1Ball()), "negative"),
         (lambda: mdp.extended_value_iteration([[[1]]], [0], 0, mdp.L1Ball()), "shapes"),

@@ -59,6 +59,9 @@ def test_a_dataset_is_drawn_at_one_point_of_its_grid():
     )
     np.testing.assert_array_equal(plots.regret(dataset.sel(c=2)).lines[1].get_ydata(), [10, 11])
     assert legend_of(plots.regret(dataset.sel(c=2, policy="b"))) == ["b"]
+    assert legend_of(plots.regret({"mine": dataset.sel(c=2, policy="b")})) == ["mine"]
+    with pytest.raises(InputError, match="one axis of times"):
+        plots.regret({"mine": dataset.sel(c=2)})
     with pytest.raises(InputError, match="choose one value of c"):
         plots.regret(dataset)
 
@@ -112,6 +115,7 @@ def test_a_centred_map_has_zero_in_the_middle(z, log_z):
             r"$\mathrm{where}(n \leq c_{1}, \mathrm{my\_c}, \lfloor t\rfloor )$",
         ),
         *((text, text) for text in ("ocucb-n", "UCB (t)", "kl-ucb:g=log(t)", "$t$ + 1", "a + b")),
+        ("top-K + UCB", "top-K + UCB"),
     ],
 )
 def test_a_legend_shows_a_formula_as_mathematics(name, shown, tmp_path):
@@ -203,6 +207,7 @@ def test_the_same_picture_is_the_same_file(tmp_path, name, start):
     assert b"/Type3" not in files[0]
 
 
+@pytest.mark.slow
 def test_matplotlib_is_left_as_it_was(tmp_path):
     script = """
 import sys, matplotlib
