@@ -140,7 +140,7 @@ def test_the_other_figures_still_make_the_committed_tables(monkeypatch, name):
 
     def made_up_sweep(spec):
         axes = {"policy": list(spec["policy"]), "horizon": spec["horizon"], **spec.get("grid", {})}
-        ones = xarray.DataArray(1.0, {name: list(values) for name, values in axes.items()})
+        ones = xarray.DataArray(1.0, [(name, list(values)) for name, values in axes.items()])
         return xarray.Dataset({"final_regret": ones, "final_stderr": ones})
 
     monkeypatch.setattr("klx.simulate", made_up, raising=False)
