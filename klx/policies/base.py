@@ -1,6 +1,7 @@
 """The protocol that every policy follows, and the fair choice among equal scores."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,9 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import is_traced
+from klx._checks import is_traced, quote
 from klx._errors import InputError
-from klx._kernels.over_arms import argmax_by_word
+from klx._kernels.over_arms import argmax_by_word, marked
+from klx._pytree import pytree
 from klx._random import call_with_key, random_words
 from klx.arms import Arms
 from klx.policies.live import compiled_when_live
@@ -155,6 +157,13 @@ class Policy:
         """
         return self
 
+    def _observe(
+        self, state: Any, arm: Array, reward: Array, arrived: ArrayLike, opens_round: ArrayLike
+    ) -> Any:
+        """`update`, if the reward has arrived. `opens_round` marks the first reward of a round."""
+        after = self.update(state, arm, reward)
+        return after if arrived is True else marked(arrived, after, state)
+
     def _rewards_taken(self) -> tuple[Any, Any, str]:
         """The least and the greatest reward that the policy can take, and who says so."""
         return -math.inf, math.inf, "the policy"
@@ -164,9 +173,60 @@ class Policy:
         return None
 
 
-def suited(policy: AnyPolicy, arms: Arms) -> AnyPolicy:
-    """The policy that an engine plays: `suited_to` is optional for one that is no `Policy`."""
-    return policy.suited_to(arms) if hasattr(policy, "suited_to") else policy
+@pytree
+class _Adapter(Policy):
+    """A user's policy, with the default for each optional method that it lacks."""
+
+    policy: AnyPolicy
+    wraps = "policy"
+
+    def init(self, arms: int, horizon: ArrayLike) -> Any:
+        return self.policy.init(arms, horizon)
+
+    def select(self, state: Any, key: Array) -> Array:
+        return self.policy.select(state, key)
+
+    def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
+        return self.policy.update(state, arm, reward)
+
+    def at_round(self, state: Any, t: ArrayLike, pulls: ArrayLike) -> Any:
+        return (method_of(self.policy, "at_round") or super().at_round)(state, t, pulls)
+
+    def seeded(self, state: Any, key: Array) -> Any:
+        return (method_of(self.policy, "seeded") or super().seeded)(state, key)
+
+    def check(self, arms: Arms, horizon: int) -> None:
+        (method_of(self.policy, "check") or super().check)(arms, horizon)
+
+    def suited_to(self, arms: Arms) -> Policy:
+        return as_policy((method_of(self.policy, "suited_to") or super().suited_to)(arms))
+
+    kl_index = property(lambda self: offered(self.policy, "kl_index"))
+    choice_chances = property(lambda self: offered(self.policy, "choice_chances"))
+    select_several = property(lambda self: offered(self.policy, "select_several"))
+
+
+def method_of(policy: object, name: str) -> Callable[..., Any] | None:
+    """The method of that name, or None if the user's class lacks it or has a field so named."""
+    method = getattr(policy, name, None)
+    return method if callable(method) else None
+
+
+def as_policy(policy: AnyPolicy) -> Policy:
+    """The policy with all the methods of `Policy`; or raise, if it lacks one of the main three."""
+    if not all(method_of(policy, name) for name in ("init", "select", "update")):
+        advice = "call it first" if callable(policy) else "it needs init, select and update"
+        raise InputError(f"{quote(policy)} is not a policy: {advice}")
+    if isinstance(policy, type):
+        raise InputError(f"{quote(policy)} is not a policy: call it first")
+    if isinstance(policy, Policy) and vars(policy).keys().isdisjoint(vars(Policy)):
+        return policy
+    return _Adapter(policy)
+
+
+def suited(policy: AnyPolicy, arms: Arms) -> Policy:
+    """The policy that an engine plays on these arms."""
+    return as_policy(as_policy(policy).suited_to(arms))
 
 
 def seeded(policy: AnyPolicy, state: Any, key: Array) -> Any:
@@ -191,6 +251,12 @@ def inner_state(policy: AnyPolicy, state: Any) -> Any:
         return state
     state = policy.inner_state(state) if hasattr(policy, "inner_state") else state
     return inner_state(getattr(policy, field), state)
+
+
+def layers_of_policy(policy: AnyPolicy) -> list[AnyPolicy]:
+    """The policy and each one that it `wraps`, from the outside in."""
+    field = wrapped_field(policy)
+    return [policy, *layers_of_policy(getattr(policy, field))] if field else [policy]
 
 
 def unwrapped(policy: AnyPolicy) -> Any:

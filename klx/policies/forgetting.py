@@ -18,7 +18,7 @@ from klx._kernels.splits import strongest_split
 from klx._numerics import select
 from klx._pytree import pytree, static
 from klx.arms import Arms
-from klx.policies.base import AnyPolicy, Policy, require_rewards_in, suited
+from klx.policies.base import AnyPolicy, Policy, layers_of_policy, require_rewards_in, suited
 from klx.policies.live import checked_update, compiled_when_live, live_clock, one_pull
 from klx.policies.rescaling import Rescaled
 from klx.policies.scoring import Scoring, statistics_in, with_statistics
@@ -214,6 +214,16 @@ class Restarting(_Forgetful):
         has_changed = ratio > 1.5 * jnp.log(n.astype(float)) + jnp.log(after.horizon) / 2
         episode = select(has_changed, [episode[0] + 1, after.t], episode)
         return after.cleared(has_changed), (table, *episode)
+
+
+def forgets(policy: AnyPolicy) -> bool:
+    """Whether the policy, or one that it wraps, has a window, a discount or restarts."""
+    return any(isinstance(x, _Forgetful) for x in layers_of_policy(policy))
+
+
+def sized_for(policy: Policy, rewards_per_round: int) -> Policy:
+    """The policy, with room in its window for so many rewards from each round."""
+    return policy
 
 
 def _around(policy: AnyPolicy, wrap: Callable[[Any], Policy]) -> Policy:

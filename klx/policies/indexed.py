@@ -15,6 +15,7 @@ from klx._kernels.over_arms import is_largest
 from klx._numerics import broadcast_floats
 from klx._pytree import as_pytree, pytree
 from klx.exploration.calling import call_by_name
+from klx.policies.base import AnyPolicy, inner_state, method_of, unwrapped
 from klx.policies.live import checked_update
 from klx.policies.scoring import Scoring
 from klx.policies.statistics import Statistics
@@ -102,6 +103,16 @@ def after_first(first: Array, chances: Array) -> Array:
 def scores_of(policy: LargestIndex, state: Any) -> Array:
     """Numbers in the order of the policy's indices: its finer scores, if it offers them."""
     return (offered(policy, "_scores") or policy.indices)(state)
+
+
+def shown_indices(policy: AnyPolicy, state: Any, pulls: Array) -> Array | None:
+    """The indices before a choice, given the pulls so far; infinite for an arm with no reward."""
+    inner, state = unwrapped(policy), inner_state(policy, state)
+    if not (indices := method_of(inner, "indices")):
+        return None
+    is_built_in = isinstance(inner, Scoring)
+    untried = (state.pulls == 0) & inner._needs_a_reward if is_built_in else pulls == 0
+    return jnp.where(untried, jnp.inf, indices(state))
 
 
 @pytree

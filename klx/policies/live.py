@@ -46,6 +46,12 @@ def checked_update(update: _Function) -> _Function:
     return cast(_Function, call)
 
 
+def checked_pull(arm: Any, reward: Any, arms: int, family: Any) -> tuple[Any, Any]:
+    """The arm and the reward of a step, or raise if the host can see that either is wrong."""
+    name = f"the {type(family).__name__} kl"
+    return live_arm(arm, arms), live_reward(reward, *family.mean_range, name)
+
+
 def first_counts(arms: int, horizon: Any) -> tuple[Array, Array]:
     """No pulls of so many arms, and the horizon, unless the host can see that either is wrong."""
     last = horizon if is_traced(horizon) else whole_number(horizon, "the horizon", 0, 2**31 - 1)

@@ -14,7 +14,7 @@ from klx._errors import InputError
 from klx._pytree import as_pytree, assign, pytree, static
 from klx.arms import Arms
 from klx.exploration import formula, log_budget, log_ratio, plus_plus
-from klx.exploration.calling import Exploration, evaluate, reads_all_arms, warn_of_misnamed
+from klx.exploration.calling import Exploration, evaluate, named_parameters, reads_all_arms
 from klx.exploration.soundness import refuse_nan
 from klx.families import Bernoulli, Family, Gaussian
 from klx.families.base import mean_within
@@ -31,7 +31,7 @@ def as_exploration(g: Any) -> Exploration:
     if isinstance(g, Family) or not callable(g):
         raise InputError(f"g must be a formula or a function of (t, n), not {quote(g)}")
     if (wrapped := as_pytree(g)) is not g:
-        warn_of_misnamed(g)
+        named_parameters(g)
     return wrapped
 
 

@@ -220,6 +220,11 @@ class ClopperPearson2011(ClopperPearson):
         return _risk(state) ** 1.01 / 2
 
 
+def posterior_draws(family: Family, state: Statistics, key: Array) -> Array:
+    """Numbers in the order of one draw from each arm's default posterior."""
+    return Thompson(family)._draws(state, sampling.typed(key))
+
+
 def thompson(family: Family | None = None, prior: Any = None) -> Thompson:
     """The largest of one draw from each arm's posterior, after one pull of each.
 

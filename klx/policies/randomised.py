@@ -179,7 +179,7 @@ def kl_ms(family: Family | None = None) -> KLMS:
     return KLMS(as_family(family))
 
 
-def epsilon_greedy(epsilon: Any = 0.1) -> EpsilonGreedy:
+def epsilon_greedy(epsilon: ArrayLike | Exploration | str = 0.1) -> EpsilonGreedy:
     """Pull a uniform arm with the chance epsilon, 0.1 unless given, and else the best so far.
 
     It first pulls each arm once. The best so far is an arm with the largest mean reward.
