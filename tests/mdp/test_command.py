@@ -42,7 +42,7 @@ def test_table_and_plot(tmp_path, capsys):
         (["text.npz"], "not numbers saved by numpy.savez"),
         (["objects.npz"], "not numbers saved by numpy.savez"),
         (["unnamed.npz"], "must hold transitions, rewards"),
-        (["--policy", "ucrl"], "did you mean 'ucrl2'"),
+        (["--policy", "urcl2"], "did you mean 'ucrl2'"),
         (["--scale", "nan"], "scale must be positive"),
         (["--horizon", "1e20"], "horizon must be between"),
         (["--runs", "0"], "runs must be between"),
