@@ -14,7 +14,7 @@ import klx
 from klx import arms, policies
 from klx._runtime.driver import lanes_for, over_runs
 from klx.engines.problem import make_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 from klx.specs import catalogue
 
 HORIZON = 5000
@@ -24,7 +24,7 @@ HUNDRED_ARMS = tuple(np.linspace(0.1, 0.9, 100))
 
 
 def play_plain(problem, run_ids):
-    return play(problem._replace(run_ids=run_ids), plain=True).pulls
+    return play(problem._replace(run_ids=run_ids), engine="plain").pulls
 
 
 def scaled():

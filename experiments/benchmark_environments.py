@@ -11,14 +11,14 @@ from klx import environments, policies
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Bernoulli
 from klx.engines.problem import make_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 
 HORIZON, RUNS, KEY = 5000, 2048, 0
 PROBLEM_1 = [[0.9, 0.5, 0.3], [0.9, 0.2, 0.3], [0.1, 0.2, 0.3], [0.1, 0.7, 0.3], [0.1, 0.7, 0.5]]
 
 
 def play_plain(problem, run_ids):
-    return play(problem._replace(run_ids=run_ids), plain=True).pulls
+    return play(problem._replace(run_ids=run_ids), engine="plain").pulls
 
 
 def speed(policy, arms, horizon=HORIZON, plain=False):

@@ -19,7 +19,7 @@ import klx
 from klx import arms, policies
 from klx._runtime.dispatch import compiler_options
 from klx.engines.problem import make_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 
 HORIZON = 100_000
 INSTANCES = {"two arms": TWO_ARMS, "ten arms": TEN_ARMS}
@@ -90,7 +90,7 @@ def agreement(runs=2048, horizon=20_000):
     bounded = arms.Discrete([0, 0.3, 1], [[0.2, 0.3, 0.5], [0.3, 0.3, 0.4]])
     problems.append(("kl-UCB", policies.kl_ucb(), bounded))
     jit = functools.partial(jax.jit, compiler_options=compiler_options(jax.default_backend()))
-    paths = jit(play), jit(functools.partial(play, plain=True))
+    paths = jit(play), jit(functools.partial(play, engine="plain"))
     for name, policy, laws in problems:
         shares = []
         for x64 in (False, True):

@@ -1,12 +1,40 @@
-"""Random words and uniforms, straight from a key's generator."""
+"""Keys, and random words and uniforms straight from a key's generator."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+_Value = TypeVar("_Value")
+_THREEFRY = "threefry2x32"
+
+
+def key_of(seed: int) -> Array:
+    """Return the key of a seed, whichever generator JAX has been told to use by default."""
+    return jax.random.key(seed, impl=_THREEFRY)
+
+
+def portable(key: Array) -> Array:
+    """Return a typed key whose draws depend neither on the device nor on `vmap`.
+
+    Those of an RBG key do. It begins with the Threefry key of its seed, which takes its place.
+    """
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        if jax.random.key_impl(key) not in ("rbg", "unsafe_rbg"):
+            return key
+        key = jax.random.key_data(key)
+    return jax.random.wrap_key_data(key[:2], impl=_THREEFRY)
+
+
+def random_bits(key: Array, count: int) -> Array:
+    """Draw uint32 words as `jax.random.bits` does by default, whatever JAX's settings."""
+    if jax.random.key_impl(key) != _THREEFRY:
+        return jax.random.bits(key, (count,), jnp.uint32)
+    # Threefry's `bits` would change with jax_threefry_partitionable.
+    return jnp.bitwise_xor(*jax.vmap(random_words, (None, 0))(key, jnp.arange(count)))
 
 
 def random_words(key: Array, index: ArrayLike = 0) -> tuple[Array, Array]:
@@ -29,16 +57,14 @@ def uniform_from(high: Array, low: Array) -> Array:
     return jnp.minimum(value, 1 - jnp.finfo(value.dtype).epsneg)
 
 
-def call_with_key(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_with_key(function: Callable[..., _Value], *arguments: object) -> _Value:
     """Call a user's function, whose last argument is a Philox key.
 
     `jax.random.poisson` takes only Threefry keys, so a function that uses it gets one of the same
-    words. Every other function keeps the draws of Philox.
+    words. Every other function keeps the draws of Philox. An error with another cause comes again.
     """
     try:
         return function(*arguments)
-    except NotImplementedError as error:
-        if "threefry" not in str(error):
-            raise
-    key = jax.random.wrap_key_data(jax.random.key_data(arguments[-1]), impl="threefry2x32")
+    except NotImplementedError:
+        key = jax.random.wrap_key_data(jax.random.key_data(arguments[-1]), impl=_THREEFRY)
     return function(*arguments[:-1], key)

@@ -30,17 +30,17 @@ Progress = Callable[[int, int], None]
 def lanes_for(arms: int, platform: str | None = None, room: int = 0) -> int:
     """How many runs to play side by side: enough to fill an accelerator, or a core's cache.
 
-    They are fewer if each must have `room` for many rewards, as in a window or a delay.
+    They are fewer if each needs `room` for many numbers, as in a window or a delay.
     """
     is_cpu = (platform or jax.default_backend()) == "cpu"
     lanes = max(128, min(2048, 25600 // arms)) if is_cpu else ACCELERATOR_LANES
-    return min(lanes, max(2 ** (22 if is_cpu else 28) // max(room, 1), VECTOR))
+    return min(lanes, max(2 ** (23 if is_cpu else 29) // max(room, 1), VECTOR))
 
 
 def room_of(tree: Any) -> int:
     """The rewards for which each run keeps room, in the parts of a pytree that have a `room`."""
     parts, _ = jax.tree.flatten(tree, is_leaf=lambda part: part is not tree)
-    own = getattr(tree, "room", 0)
+    own = getattr(tree, "room", 0) or getattr(tree, "_room", 0)
     inside = sum(room_of(part) for part in parts if part is not tree)
     return inside + (own if isinstance(own, int) else 0)
 

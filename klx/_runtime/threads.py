@@ -2,9 +2,10 @@
 
 import collections
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -13,19 +14,25 @@ _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
 
-# In a worker thread: its share of the cores, and the flag that is set when its work is abandoned.
-_worker = threading.local()
+class _Worker(threading.local):
+    """A worker's share of the cores, and the flags that are set when its work is abandoned."""
+
+    cores = 0
+    flags: tuple[threading.Event, ...] = ()
+
+
+_worker = _Worker()
 
 
 def cores() -> int:
-    """The number of cores that this process may use; in a worker thread, its share of them."""
-    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    return getattr(_worker, "cores", len(own) if own else os.cpu_count() or 1)
+    """Return the number of cores that this process may use; in a worker thread, its share."""
+    own = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return _worker.cores or own or 1
 
 
 def is_abandoned() -> bool:
-    """Whether nobody waits for this thread's work any more, as after an error or Ctrl-C."""
-    return any(flag.is_set() for flag in getattr(_worker, "flags", ()))
+    """Say whether nobody waits for this thread's work any more, as after an error or Ctrl-C."""
+    return any(flag.is_set() for flag in _worker.flags)
 
 
 def in_threads(
@@ -34,7 +41,7 @@ def in_threads(
     """Yield `work(item)` in order, never more than a few items ahead of the reader."""
     # JAX's dtype setting belongs to the calling thread.
     x64 = jax.dtypes.canonicalize_dtype(float) == "float64"
-    share, flags = max(cores() // threads, 1), (*getattr(_worker, "flags", ()), threading.Event())
+    share, flags = max(cores() // threads, 1), (*_worker.flags, threading.Event())
 
     def in_worker(item: _Item) -> _Value:
         _worker.cores, _worker.flags = share, flags
@@ -47,14 +54,21 @@ def in_threads(
         for item in items:
             started.append(pool.submit(in_worker, item))
             if len(started) > 4 * threads:
-                yield started.popleft().result()
+                yield _result_of(started.popleft())
             if is_abandoned():
                 raise CancelledError
         while started:
-            yield started.popleft().result()
+            yield _result_of(started.popleft())
     finally:
         flags[-1].set()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _result_of(future: Future[_Value]) -> _Value:
+    # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+    while not wait([future], timeout=0.1).done:
+        pass
+    return future.result()
 
 
 class Memo:

@@ -2,23 +2,25 @@
 
 import functools
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from klx import arms, families, policies
 from klx._estimate import Estimate
+from klx._random import key_of
 from klx._runtime.dispatch import compiler_options
 from klx._runtime.driver import lanes_for
 from klx.engines.exact import exact
 from klx.engines.leaps import leap
 from klx.engines.problem import Problem, make_problem
-from klx.engines.rounds import play, simulate
+from klx.engines.registry import play
+from klx.engines.rounds import simulate
 
 # Rows of (mean, radius, upper bound). A test computes each bound again, with forty digits.
-TRUE_BOUNDS: dict[Any, list[tuple[float, float, float]]] = {
+TRUE_BOUNDS: dict[type[families.Family], list[tuple[float, float, float]]] = {
     families.Bernoulli: [
         (0, 0.5, 0.3934693402873666),
         (2**-10, 2**-7, 0.011112050427528351),
@@ -54,8 +56,8 @@ def findings() -> Iterator[Finding]:
 
     problem = _problem(_SHORT, _RUNS)
     truth = exact(*problem[:2], _SHORT).mean_pulls[-1, 1]
-    for name, plain in (("one solve a round", False), ("the plain loop", True)):
-        yield _against(f"kl-UCB by {name}, against exact", _program(plain)(problem), truth)
+    for name, engine in (("one solve a round", "one-solve"), ("the plain loop", "plain")):
+        yield _against(f"kl-UCB by {name}, against exact", _program(engine)(problem), truth)
     leapt = leap(*problem[:3], _SHORT, _RUNS // 8)
     yield _against("kl-UCB by leaps, against exact", leapt.pulls, truth)
     # In round 3, a draw of Beta(1, 2) beats one of Beta(2, 1) with the chance 1/6.
@@ -63,7 +65,7 @@ def findings() -> Iterator[Finding]:
     yield _against("Thompson sampling, against a closed form", drawn.pulls, 1 + 1 / 6)
 
     problem = _problem(_LONG, lanes_for(2))
-    strides, rounds = (np.asarray(_program(plain)(problem)) for plain in (False, True))
+    strides, rounds = (np.asarray(_program(engine)(problem)) for engine in ("strides", "plain"))
     same = (strides == rounds).all((1, 2)).mean()
     yield Finding(f"strides: the plain loop's pulls in {same:.2%} of runs", same >= _LEAST_SHARE)
 
@@ -71,9 +73,9 @@ def findings() -> Iterator[Finding]:
 def speeds() -> Iterator[tuple[str, float]]:
     """Rounds a second of kl-UCB, on one device or one core."""
     problem = _problem(_LONG, lanes_for(2))
-    programs = {"the plain loop": _program(True), "strides": _program(False)}
+    programs = {"the plain loop": _program("plain"), "strides": _program("strides")}
     if jax.default_backend() == "gpu":
-        programs["strides, without klx's command buffers"] = _program(False, options=False)
+        programs["strides, without klx's command buffers"] = _program("strides", options=False)
     for name, program in programs.items():
         jax.block_until_ready(program(problem))
         start = time.perf_counter()
@@ -82,18 +84,16 @@ def speeds() -> Iterator[tuple[str, float]]:
 
 
 def _problem(horizon: int, runs: int) -> Problem:
-    return make_problem(
-        policies.kl_ucb(), arms.Bernoulli(_ARMS), jax.random.key(0), horizon, runs, []
-    )
+    return make_problem(policies.kl_ucb(), arms.Bernoulli(_ARMS), key_of(0), horizon, runs, [])
 
 
 @functools.cache
-def _program(plain: bool, options: bool = True) -> Any:
+def _program(engine: str, options: bool = True) -> Callable[[Problem], jax.Array]:
     chosen = compiler_options(jax.default_backend()) if options else None
-    return jax.jit(lambda problem: play(problem, plain=plain).pulls, compiler_options=chosen)
+    return jax.jit(lambda problem: play(problem, engine=engine).pulls, compiler_options=chosen)
 
 
-def _against(name: str, pulls: Any, truth: float) -> Finding:
+def _against(name: str, pulls: jax.Array, truth: float) -> Finding:
     mean, stderr = Estimate.of(np.asarray(pulls, float)[:, -1, 1])
     text = f"{name}: {mean:.4f} ± {stderr:.4f} pulls, for {truth:.4f}"
     return Finding(text, abs(mean - truth) < _MOST_ERRORS * stderr)

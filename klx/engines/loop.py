@@ -14,10 +14,12 @@ from jax import Array, lax
 from klx._errors import InputError
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
-from klx._numerics import select
-from klx._random import call_with_key
+from klx._numerics import select, tolerant
+from klx._random import call_with_key, key_of
+from klx.arms import Arms
 from klx.engines.block import Block
-from klx.engines.recorders import Recorder, Round
+from klx.engines.problem import Problem
+from klx.engines.recorders import Kept, Recorder, Round
 from klx.environments import Batched, Environment, Feedback
 from klx.environments.base import blank_arm, is_plain, layers_of, overrides
 from klx.environments.streams import Streams
@@ -67,14 +69,35 @@ def _start(block: Block) -> tuple[Run, Round]:
     return block.each(start)
 
 
-def play_round(block: Block, runs: Run, t: Array) -> tuple[Run, Round]:
-    """In every lane, play the round that follows t others. t is one number, or one a lane."""
+def state_size(policy: AnyPolicy, arms: Arms | Environment) -> int:
+    """Return how many numbers a run keeps between rounds. A long window or delay keeps many."""
+    return sum(leaf.size for leaf in jax.tree.leaves(_one_run.eval_shape(policy, arms)))
+
+
+@jax.jit
+@tolerant
+def _one_run(policy: AnyPolicy, arms: Arms | Environment) -> Run:
+    one = jnp.ones(1, jnp.int32)
+    return start_runs(Block.of(Problem(policy, arms, key_of(0), one, one, one[0])))
+
+
+def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> tuple[Run, Round]:
+    """In every lane, play the round that follows t others.
+
+    t is one number, or one for each lane. An `arm` for each lane replaces the policy's choice.
+    """
 
     def pay(
-        policy: AnyPolicy, environment: Environment, streams: Streams, run: Run, t: Array = t
+        policy: AnyPolicy,
+        environment: Environment,
+        streams: Streams,
+        run: Run,
+        arm: Array | None,
+        t: Array = t,
     ) -> tuple[Run, Round]:
         known = _known(policy, environment, run, t)
-        arm = _choice(policy, known, streams.for_round(t), environment.width)
+        if arm is None:
+            arm = _choice(policy, known, streams.for_round(t), environment.width)
         ok = run.ok & _are_arms(arm, len(environment))
         arm = jnp.clip(arm, 0, len(environment) - 1)
         world, news = environment.step(run.world, arm, dataclasses.replace(streams, t=t))
@@ -83,7 +106,7 @@ def play_round(block: Block, runs: Run, t: Array) -> tuple[Run, Round]:
         state = run.state if any(map(jnp.ndim, news)) else _learn_one(policy, run.state, news)
         return run._replace(state=state, world=world, ok=ok), told
 
-    runs, rounds = block.each(pay, runs, t) if jnp.ndim(t) else block.each(pay, runs)
+    runs, rounds = block.each(pay, runs, arm, *([t] if jnp.ndim(t) else []))
     news = rounds.feedback
     if any(jnp.ndim(field) > 1 for field in news):
         runs = runs._replace(state=_learn_slots(block, runs.state, news._broadcast()))
@@ -103,6 +126,11 @@ def _are_arms(arm: Array, arms: int) -> Array:
     else:
         tests += [first != second for first, second in itertools.combinations(chosen, 2)]
     return functools.reduce(jnp.logical_and, tests)
+
+
+def choice(policy: AnyPolicy, environment: Environment, run: Run, t: Array, key: Array) -> Array:
+    """Return what the policy would choose with this key, in one run that has played t rounds."""
+    return _choice(policy, _known(policy, environment, run, t), key, environment.width)
 
 
 def _known(policy: AnyPolicy, environment: Environment, run: Run, t: Array) -> object:
@@ -167,12 +195,8 @@ class _Clocked(NamedTuple):
     records: object
 
 
-def play_plain(block: Block, recorder: Recorder, times: Array) -> tuple[Any, Array, Array]:
-    """Play a block to each of the times.
-
-    Return what the recorder reads, as (times, ..., lanes); whether each lane's run is sound; and
-    whether the recorder has ended it, as (times, lanes).
-    """
+def play_plain(block: Block, recorder: Recorder, times: Array) -> Kept:
+    """Play a block to each of the times."""
     may_stop = overrides(recorder, Recorder, "is_over")
 
     def in_lanes(method: Callable[..., object]) -> Callable[..., object]:
@@ -202,4 +226,4 @@ def play_plain(block: Block, recorder: Recorder, times: Array) -> tuple[Any, Arr
     runs, blank = _start(block)
     first = _Clocked(jnp.int32(0), runs, in_lanes(recorder.start)(blank))
     last, (readings, realised, over) = lax.scan(until, first, times)
-    return readings, last.runs.ok & jnp.isfinite(realised[-1]), over
+    return Kept(readings, last.runs.ok & jnp.isfinite(realised[-1]), over)

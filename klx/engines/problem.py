@@ -1,46 +1,64 @@
 """A problem as the engines take it, and what is refused before any round is played."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
+from jax import Array
+from jax.typing import ArrayLike
 
 from klx._capabilities import offered
 from klx._checks import is_traced, quote, whole_number
-from klx._errors import InputError
-from klx.engines.precision import check_precision, is_precise
+from klx._errors import InputError, too_fine
+from klx._random import portable
+from klx._runtime.dispatch import default_platform
+from klx.arms.base import Arms, Limit, is_prior
 from klx.engines.strides.pace import Pace, pace_for, takes_strides
-from klx.environments.base import as_environment, laws_in, layers_of
+from klx.environments.base import Environment, as_environment, laws_in, layers_of
 from klx.environments.late import is_late
+from klx.exploration.soundness import limits_of
 from klx.policies.base import AnyPolicy, unwrapped
 
 MAX_HORIZON = 2**31 - 1
 MAX_RUNS = 2**31 - 1
+# At this horizon a pull still moves the leader's index by several float32 roundings.
+FLOAT32_HORIZON = 10**6
+# A Bernoulli score is then g / failures, plus a term of about 1 that float32 would round away.
+_FLOAT32_RADIUS = 1e5
+# Below this, a gap's products with counts would lose digits in float64, or be flushed to 0.
+_LEAST_GAP = 1e-304
 
 
 class Problem(NamedTuple):
     """Who plays what, in which runs, and which times are kept. Every field may be traced."""
 
     policy: AnyPolicy
-    arms: Any  # arms, a prior or an environment
-    key: Any
-    run_ids: Any
-    times: Any
-    horizon: Any
+    arms: Arms | Environment
+    key: Array
+    run_ids: Array | np.ndarray
+    times: Array | np.ndarray
+    horizon: Array | int
     # False if the dtype spoils numbers that the host could not check.
-    precise: Any = True
+    precise: Array | bool = True
     # How to stride, if the policy can; None to play every round.
     pace: Pace | None = None
 
 
 def make_problem(
-    policy: AnyPolicy, arms: Any, key: Any, horizon: Any, runs: Any, at: Any, first_run: Any = 0
+    policy: AnyPolicy,
+    arms: Arms | Environment,
+    key: Array,
+    horizon: int,
+    runs: int,
+    at: ArrayLike | None,
+    first_run: Array | int = 0,
 ) -> Problem:
-    """The problem, unless it cannot be played round by round."""
+    """Build the problem, or raise if it cannot be played round by round."""
     horizon = check_problem(policy, arms, horizon)
-    check_key(key)
+    key = check_key(key)
     times = checkpoints(horizon, at)
     bytes_per_time = 4 * len(arms) + 2 * jnp.result_type(float).itemsize
     run_ids = run_numbers(runs, first_run, len(times) * bytes_per_time)
@@ -50,8 +68,8 @@ def make_problem(
     return Problem(policy, arms, key, run_ids, times, horizon, precise, pace)
 
 
-def checkpoints(horizon: int, at: Any = None) -> np.ndarray:
-    """The times to keep, rising and ending at the horizon: `at`, or ten to a factor of ten."""
+def checkpoints(horizon: int, at: ArrayLike | None = None) -> np.ndarray:
+    """Return the times to keep, rising to the horizon: `at`, or ten in each factor of ten."""
     if at is None:
         steps = [1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.4, 8]
         ladder = [round(step * 10**power) for power in range(len(str(horizon))) for step in steps]
@@ -64,7 +82,7 @@ def checkpoints(horizon: int, at: Any = None) -> np.ndarray:
     )
 
 
-def check_numbers(tree: Any) -> None:
+def check_numbers(tree: object) -> None:
     """Refuse objects that `jit` cannot take."""
     for leaf in jax.tree.leaves(tree):
         if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool_ | int | float):
@@ -74,7 +92,7 @@ def check_numbers(tree: Any) -> None:
             )
 
 
-def check_players(policy: AnyPolicy, arms: Any, horizon: int) -> None:
+def check_players(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> None:
     """Refuse a policy and arms that cannot meet, whatever the engine and the dtype."""
     laws_in(arms)
     if not all(hasattr(policy, method) for method in ("init", "select", "update")):
@@ -98,7 +116,7 @@ def check_players(policy: AnyPolicy, arms: Any, horizon: int) -> None:
         policy.check(arms, horizon)
 
 
-def check_problem(policy: AnyPolicy, arms: Any, horizon: Any) -> int:
+def check_problem(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> int:
     """Refuse what cannot be played round by round in JAX's dtype, and return the horizon."""
     horizon = whole_number(horizon, "the horizon", 1, MAX_HORIZON)
     check_players(policy, arms, horizon)
@@ -106,16 +124,19 @@ def check_problem(policy: AnyPolicy, arms: Any, horizon: Any) -> int:
     return horizon
 
 
-def check_key(key: Any) -> None:
-    """Refuse what is not one random key."""
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    raw = getattr(key, "dtype", None) == np.uint32 if not typed else False
-    if not ((typed and key.ndim == 0) or (raw and key.shape == (2,))):
-        raise InputError(f"key must be one key, like jax.random.key(0), not {quote(key)}")
+def check_key(key: object) -> Array:
+    """Return one random key, in a form whose draws do not depend on the blocks; or raise."""
+    if isinstance(key, jax.Array | np.ndarray):
+        is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        if key.shape in ([()] if is_typed else [(2,), (4,)]) and (
+            is_typed or key.dtype == "uint32"
+        ):
+            return portable(key)
+    raise InputError(f"key must be one key, like jax.random.key(0), not {quote(key)}")
 
 
-def run_numbers(runs: Any, first_run: Any, bytes_per_run: int) -> Any:
-    """The numbers of the runs to play, unless their results would not fit in memory."""
+def run_numbers(runs: int, first_run: Array | int, bytes_per_run: int) -> Array | np.ndarray:
+    """Return the numbers of the runs to play, or raise if their results would not fit in memory."""
     runs = whole_number(runs, "runs", 1, MAX_RUNS)
     # Blocks of runs are made, then gathered into the result: two copies at the peak.
     needed = 2 * runs * bytes_per_run
@@ -129,3 +150,46 @@ def run_numbers(runs: Any, first_run: Any, bytes_per_run: int) -> Any:
     if not is_traced(first_run):
         first_run = whole_number(first_run, "first_run", 0, MAX_RUNS - runs + 1)
     return np.arange(runs, dtype=np.int32) + first_run
+
+
+def check_precision(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> None:
+    """Raise `PrecisionError` where float32 would play another problem; `InputError` for float64."""
+    is_single = jnp.result_type(float) == jnp.float32
+    if not is_single and default_platform() == "tpu":
+        raise InputError("a TPU has no true float64: play this on the CPU, with JAX_PLATFORMS=cpu")
+    if is_single and horizon > FLOAT32_HORIZON:
+        raise too_fine(f"the horizon is over {FLOAT32_HORIZON:,}")
+    for spoilt, cause in _limits(policy, arms, horizon, traced=False):
+        if not is_traced(spoilt) and spoilt:
+            remedy = "rescale the problem, or cap the value with min"
+            raise (
+                too_fine(cause) if is_single else InputError(f"{cause}, even in float64: {remedy}")
+            )
+
+
+def is_precise(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> Array | bool:
+    """Make the checks that `check_precision` leaves out as numbers are traced, as one flag."""
+    flags = [spoilt for spoilt, _ in _limits(policy, arms, horizon, traced=True)]
+    return ~jnp.array(flags).any() if flags else True
+
+
+def _limits(
+    policy: AnyPolicy, arms: Arms | Environment, horizon: int, traced: bool
+) -> Iterator[Limit]:
+    info, policy = np.finfo(jnp.result_type(float)), unwrapped(policy)
+    for law in (law for law in laws_in(arms) if is_traced(law) == traced):
+        if info.bits == 32:
+            yield from law._float32_limits(horizon)
+        elif not is_prior(law) and not is_traced(law.means):
+            gaps = np.max(law.means) - np.asarray(law.means, float)
+            yield ((gaps > 0) & (gaps < _LEAST_GAP)).any(), f"a gap is below {_LEAST_GAP:g}"
+    if is_traced(policy) == traced:
+        for leaf in jax.tree.leaves(policy):
+            if not is_traced(leaf) and np.asarray(leaf).dtype == np.float64:
+                size = abs(np.asarray(leaf))
+                lost = ((size > 0) & (size < info.tiny)) | ((size > info.max) & (size < np.inf))
+                yield lost.any(), "a number of the policy is too small or too large to be held"
+        if (function := getattr(policy, "_function_to_check", lambda: None)()) is not None:
+            is_binary = offered(getattr(policy, "family", None), "two_outcomes")
+            most = _FLOAT32_RADIUS if is_binary and info.bits == 32 else np.inf
+            yield from limits_of(function, len(arms), horizon, most)

@@ -1,5 +1,6 @@
 """What is kept of a run, and when the run is over."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jax import Array
@@ -97,3 +98,33 @@ class Recorder:
             Any pytree of arrays.
         """
         return account
+
+
+class Kept(NamedTuple):
+    """What an engine keeps of a block. Lanes are on the last axis."""
+
+    readings: object  # (times, ..., lanes)
+    ok: Array  # (lanes,)
+    over: Array  # (times, lanes)
+
+
+@pytree
+class Recorded:
+    """What a recorder kept. It unpacks into `times`, `values` and `ok`.
+
+    Attributes:
+        times: (times,), the rounds played so far.
+        values: What the recorder's `read` gave. Each array has two more axes in front, (runs,
+            times). Floats are NaN in a run that failed.
+        ok: (runs,), false for a run that met a NaN. Outside `jit` that raises an error.
+        over: (runs, times), whether the recorder's `is_over` had ended the run. Where it had not,
+            the values are those of a run that was cut short.
+    """
+
+    times: Array
+    values: Any
+    ok: Array
+    over: Array
+
+    def __iter__(self) -> Iterator[object]:
+        return iter((self.times, self.values, self.ok))

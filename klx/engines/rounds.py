@@ -1,55 +1,27 @@
-"""Simulation round by round: each block of runs is sent down the fastest path that is right."""
+"""`simulate` and `record`: check a problem, and spread its runs over the cores and devices."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import is_traced, quote
 from klx._errors import InputError
-from klx._numerics import tolerant
-from klx._pytree import pytree
-from klx._runtime.driver import lanes_for, over_runs, room_of
+from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
-from klx.engines.block import Block
-from klx.engines.fast import play_fast
-from klx.engines.indexed import index_with_series
-from klx.engines.loop import play_plain
+from klx.engines.loop import state_size
 from klx.engines.problem import Problem, check_numbers, make_problem
-from klx.engines.recorders import Recorder
+from klx.engines.recorders import Recorded, Recorder
+from klx.engines.registry import play, record_block
 from klx.engines.result import Result
-from klx.engines.strides.pace import is_bounded, is_worth_compiling
+from klx.engines.strides.pace import is_worth_compiling
 from klx.environments import Environment
-from klx.environments.base import is_plain, overrides
 from klx.policies.base import AnyPolicy
+
+__all__ = ["play", "record", "record_block", "record_runs", "simulate"]
 
 # Rounds that take a few milliseconds, which is what threads cost.
 _BRIEF = 10**6
-
-
-@pytree
-class Recorded:
-    """What a recorder kept. It unpacks into `times`, `values` and `ok`.
-
-    Attributes:
-        times: (times,), the rounds played so far.
-        values: What the recorder's `read` gave. Each array has two more axes in front, (runs,
-            times). Floats are NaN in a run that failed.
-        ok: (runs,), false for a run that met a NaN. Outside `jit` that raises an error.
-        over: (runs, times), whether the recorder's `is_over` had ended the run. Where it had not,
-            the values are those of a run that was cut short.
-    """
-
-    times: Array
-    values: Any
-    ok: Array
-    over: Array
-
-    def __iter__(self) -> Iterator[object]:
-        return iter((self.times, self.values, self.ok))
 
 
 def simulate(
@@ -58,8 +30,8 @@ def simulate(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: Any = None,
-    first_run: Any = 0,
+    at: ArrayLike | None = None,
+    first_run: Array | int = 0,
 ) -> Result:
     """Play independent runs of a policy, and keep their pulls and regret at some times.
 
@@ -97,8 +69,8 @@ def record(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: Any = None,
-    first_run: Any = 0,
+    at: ArrayLike | None = None,
+    first_run: Array | int = 0,
 ) -> Recorded:
     """Play the runs that `simulate` would, and keep what a recorder of your own reads of them.
 
@@ -141,9 +113,9 @@ def record(
 
 
 def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
-    """`record` without its checks."""
+    """Do what `record` does, without its checks."""
     shared = recorder, problem._replace(run_ids=None)
-    most = lanes_for(len(problem.arms), room=room_of(problem))
+    most = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
     brief = not is_traced(problem.horizon) and len(problem.run_ids) * problem.horizon < _BRIEF
     kept = over_runs(_record_rows, shared, problem.run_ids, most, brief=brief)
     return Recorded(jnp.asarray(problem.times, jnp.int32), *kept)
@@ -152,34 +124,3 @@ def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
 def _record_rows(shared: tuple[Recorder, Problem], run_ids: Array) -> tuple[object, Array, Array]:
     kept = record_block(shared[0], shared[1]._replace(run_ids=run_ids))
     return kept.values, kept.ok, kept.over
-
-
-def play(problem: Problem, **options: Any) -> Result:
-    """`simulate` for one block, without its checks. All of the problem may be traced."""
-    return Result._of(*record_block(Recorder(), problem, **options))
-
-
-@tolerant
-def record_block(
-    recorder: Recorder, problem: Problem, policy_axes: Any = None, plain: bool = False
-) -> Recorded:
-    """Play one block. With `plain`, no fast path is taken.
-
-    `policy_axes` is -1 for the leaves of the policy that have a last axis over the runs.
-    """
-    block, times = Block.of(problem, policy_axes), jnp.asarray(problem.times, jnp.int32)
-    is_fast = is_plain(block.environment) and not plain
-    is_fast = is_fast and not overrides(recorder, Recorder, "start", "add", "is_over")
-    if is_fast and (index := index_with_series(block.policy, policy_axes)):
-        pace = problem.pace if is_bounded(index) else None
-        readings, ok, _ = play_fast(block, recorder, times, pace)
-        over = jnp.zeros((len(times), block.lanes), bool)
-    else:
-        readings, ok, over = play_plain(block, recorder, times)
-    ok &= block.each(lambda _, environment, __: environment._keeps_rules()) & problem.precise
-
-    def by_run(leaf: Array) -> Array:
-        is_real = jnp.issubdtype(leaf.dtype, jnp.floating)
-        return jnp.moveaxis(jnp.where(ok, leaf, jnp.nan) if is_real else leaf, -1, 0)
-
-    return Recorded(times, jax.tree.map(by_run, readings), ok, over.T)

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from klx._checks import no_gradient
 from klx._pytree import pytree
-from klx._random import call_with_key
+from klx._random import call_with_key, portable, random_bits
 from klx.arms import Arms
 
 
@@ -25,7 +25,7 @@ class Streams:
 
     @classmethod
     def of(cls, key: Array, run: ArrayLike) -> "Streams":
-        return cls(tuple(jax.random.bits(jax.random.fold_in(key, run), (6,), jnp.uint32)))
+        return cls(tuple(random_bits(jax.random.fold_in(portable(key), run), 6)))
 
     @classmethod
     def of_runs(cls, key: Array, runs: Array) -> "Streams":

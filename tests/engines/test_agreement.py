@@ -13,12 +13,12 @@ from cases import slow
 import klx
 from klx import arms, families, policies
 from klx.engines.problem import Problem, check_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 
 HORIZON, RUNS, DRAWS = 40, 1024, 12
 TERMS = ["log(t)", "log+(t/n)", "log+(T/(K*n))", "sqrt(t)", "t/n", "1", "1/n", "(t > 20)"]
 TERMS += ["exp(t*b/4)/n", "t^b", "log(1 + b/n)", "log(t)^b", "(sin(b*t) + 1)", "exp(-b*n)"]
-plain = jax.jit(functools.partial(play, plain=True))
+plain = jax.jit(functools.partial(play, engine="plain"))
 
 
 def size(random, decades):

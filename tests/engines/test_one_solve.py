@@ -10,9 +10,9 @@ from cases import slow
 
 import klx
 from klx import arms, families, policies
-from klx.engines.indexed import index_with_series
+from klx.engines.one_solve import serves
 from klx.engines.problem import Problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 from klx.families.series import score, series_holds, series_order
 
 KEY = jax.random.key(1)
@@ -30,7 +30,7 @@ CASES = [
     (OF_BOTH, {"c": 1, "wave": 0}),
     (OF_BOTH, {"c": 2, "wave": 0.3}),
 ]
-one_solve, plain = jax.jit(play), jax.jit(functools.partial(play, plain=True))
+one_solve, plain = jax.jit(play), jax.jit(functools.partial(play, engine="plain"))
 
 
 def pulls(path, policy, problem, runs=1000, horizon=400):
@@ -51,7 +51,7 @@ def test_same_pulls_in_float64(problem, text, constants, float64):
     nothing = dict.fromkeys(["a", "jump", "fall", "b", "c", "wave"], 0)
     general = klx.formula(f"{OF_T} + {OF_N} + {OF_BOTH}", **nothing | constants)
     policy = policies.kl_ucb(klx.formula(text, **constants))
-    assert index_with_series(policy)
+    assert serves(policy, problem)
     assert_same_runs(
         pulls(one_solve, policy, problem), pulls(plain, policies.kl_ucb(general), problem)
     )

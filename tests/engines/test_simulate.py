@@ -12,7 +12,7 @@ import pytest
 import klx
 from klx import arms, policies
 from klx.engines.problem import Problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 
 KEY = jax.random.key(0)
 TWO = arms.Bernoulli([0.9, 0.8])
@@ -222,8 +222,8 @@ def test_default_times_and_printing():
 
 def test_real_rewards_do_not_drift_in_float32():
     constant = arms.Discrete([0.1, 0.05], [[1, 0], [0, 1]])
-    for plain in (False, True):
-        run = jax.jit(functools.partial(play, plain=plain))
+    for engine in ("one-solve", "plain"):
+        run = jax.jit(functools.partial(play, engine=engine))
         out = run(Problem(scaled(), constant, KEY, np.arange(1), np.array([200_000]), 200_000))
         assert abs(np.full(200_000, 0.1, np.float32).cumsum()[-1] - 20_000) > 10  # a bare sum
         assert out.realised_regret[0, 0] == pytest.approx(float(out.regret[0, 0]), abs=0.01)

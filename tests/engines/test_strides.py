@@ -14,13 +14,12 @@ import klx
 from klx import arms, families, policies
 from klx.engines import rounds
 from klx.engines.block import Block
-from klx.engines.fast import play_fast
-from klx.engines.indexed import Counts, Indexed
+from klx.engines.one_solve import Counts, Indexed
 from klx.engines.problem import Problem, make_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 from klx.engines.strides.pace import Pace
-from klx.engines.strides.pool import furthest_behind
-from klx.engines.strides.survey import survey
+from klx.engines.strides.pool import furthest_behind, play_strides
+from klx.engines.strides.stride import survey
 from klx.sensitivity.paired import Scaled
 
 KEY = jax.random.key(3)
@@ -34,11 +33,13 @@ COINS = [(0.9, 0.8, 0.1), (0.5, 0.5, 0.5), (1, 0, 0.9), (1, 1, 0), (0, 0, 0), (0
 
 @jax.jit
 def by_strides(problem):
-    account, ok, effort = play_fast(Block.of(problem), klx.Recorder(), problem.times, problem.pace)
+    (account, ok, _), effort = play_strides(
+        Block.of(problem), klx.Recorder(), problem.times, problem.pace
+    )
     return jnp.moveaxis(account.pulls, -1, 0), account.realised_regret.T, ok, effort
 
 
-plain = jax.jit(functools.partial(play, plain=True))
+plain = jax.jit(functools.partial(play, engine="plain"))
 
 
 def compare(policy, problem, runs=1024, horizon=2500, pace=EAGER):
@@ -114,7 +115,7 @@ def test_a_small_job_is_spared_the_compiling_of_strides(monkeypatch):
 
     def note(recorder, problem):
         paces.append(problem.pace is not None)
-        return rounds.Recorded(None, None, np.ones(1, bool))
+        return rounds.Recorded(None, None, np.ones(1, bool), None)
 
     def record(key, horizon, runs):
         klx.record(klx.Recorder(), policies.kl_ucb(), arms.Bernoulli([1, 0]), key, horizon, runs)

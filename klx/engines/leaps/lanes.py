@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from klx._capabilities import offered
 from klx._kernels.lanes import one_hot, settled
 from klx._numerics import Sum, select
-from klx.arms import Arms
+from klx.arms.laws import Law
+from klx.engines.certificate import Certificate, certificate
 from klx.engines.leaps.stretch import Stretch, leap_once, open_stretch, turn_back
-from klx.engines.leaps.survey import certify, pick_own
 from klx.environments.streams import Streams
+from klx.exploration.intervals import Interval
 from klx.policies import Statistics
 from klx.policies.optimistic import KLUCB
 
@@ -27,14 +29,16 @@ _SHARE = 0.3
 _ADAPTATION = 16
 # Then the host refills the lanes whose runs have ended, and sees any interrupt.
 _SURVEYS_PER_CALL = 200
+# A lead counts only beyond this share of the index, which is more than rounding can move it.
+ROUNDING = 2.0**-46
 
 
 class Course(NamedTuple):
     """What all runs share. `times` rises to the horizon, and is padded with later times."""
 
     policy: KLUCB
-    arms: Arms
-    times: Any
+    arms: Law
+    times: Array
     horizon: Array
 
 
@@ -48,14 +52,14 @@ class Lanes(NamedTuple):
     arm: Array
     stretch: Stretch
     kept: Array  # how many of the times have been reached
-    playing: Any  # a run that stops before its last time has met a NaN
+    playing: Array  # a run that stops before its last time has met a NaN
 
 
 class Records(NamedTuple):
     """What each lane's run has kept so far."""
 
-    pulls: Any  # (lanes, times, arms)
-    rewards: Any  # (lanes, times)
+    pulls: Array  # (lanes, times, arms)
+    rewards: Array  # (lanes, times)
 
 
 def restart(lanes: Lanes | None, key: Array, runs: np.ndarray, arms: int) -> Lanes:
@@ -179,3 +183,23 @@ def _leap_for_a_while(course: Course, lanes: Lanes) -> Stretch:
 
     stretch = turn_back(course.arms, lanes.streams, lanes.stretch)
     return lax.while_loop(goes_on, one_leap, (jnp.zeros((), int), stretch))[1]
+
+
+def certify(
+    policy: KLUCB, pulls: Array, totals: Array, arm: Array, window: Array, horizon: Array
+) -> Certificate:
+    """Certify the arm for the present choice and the `window` choices after it."""
+    t, leads = pulls.sum(axis=0), one_hot(arm, len(pulls))
+    most = jnp.where(leads, pulls + window, pulls)
+    times = Interval(t[None], (t + window)[None])
+    value_range = offered(policy.g, "value_range")
+    g = Interval(*value_range(times, Interval(pulls, most), horizon, float(len(pulls))))
+    means = totals / pulls
+    bounds = settled(policy.family.upper(means, jnp.where(leads, g.low, g.high) / most))
+    rival = jnp.where(leads, 0, bounds).max(axis=0)
+    return certificate(pick_own(means, leads), pick_own(bounds, leads), rival, ROUNDING)
+
+
+def pick_own(values: Array, leads: Array) -> Array:
+    """The leader's entry in each run."""
+    return jnp.where(leads, values, 0).sum(axis=0)

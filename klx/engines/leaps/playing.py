@@ -1,17 +1,18 @@
 """The host's part: keep every lane supplied with a run, and gather the results."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._errors import InputError
 from klx._runtime.dispatch import compiler_options, host_device, in_float64, require_host
 from klx._runtime.driver import even_width, over_blocks
 from klx._runtime.threads import cores, is_abandoned
 from klx.arms import Arms
+from klx.arms.laws import law_of
 from klx.engines.leaps.admission import MAX_RUN_STEPS, as_kl_ucb, check_leap
 from klx.engines.leaps.lanes import Course, Lanes, Records, advance, restart
 from klx.engines.problem import Problem, check_key, checkpoints, run_numbers
@@ -33,7 +34,7 @@ def leap(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: Any = None,
+    at: ArrayLike | None = None,
     first_run: int = 0,
 ) -> Result:
     """Do what `simulate` does, but skip the stretches in which one arm is certain to be pulled.
@@ -63,7 +64,7 @@ def leap(
         array([1000000000000, 1000000000000, 1000000000000, 1000000000000])
     """
     check_leap(policy, arms, horizon, runs)
-    check_key(key)
+    key = check_key(key)
     require_host("leap", (key, first_run))
     times = checkpoints(int(horizon), at)
     run_ids = run_numbers(runs, first_run, len(times) * 8 * (len(arms) + 2))
@@ -76,7 +77,9 @@ def play(problem: Problem) -> Result:
     # Padding lets most calls share one compilation, and gives finished runs a place to write to.
     padded = np.full(max(256, 2 ** len(times).bit_length()), np.inf)
     padded[: len(times)] = times
-    policy, arms = in_float64((as_kl_ucb(suited(problem.policy, problem.arms)), problem.arms))
+    policy, arms = in_float64(
+        (as_kl_ucb(suited(problem.policy, problem.arms)), law_of(problem.arms))
+    )
     course, host = Course(policy, arms, padded, padded[len(times) - 1]), host_device("leaping")
 
     def play_block(block: range) -> Records:

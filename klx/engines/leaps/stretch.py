@@ -14,12 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from klx._capabilities import offered
 from klx._kernels import sampling
 from klx._kernels.lanes import settled
 from klx._numerics import select
 from klx._random import uniform
-from klx.arms import Arms
+from klx.arms.laws import Bernoulli, Law
 from klx.engines.certificate import zeros_to_lose
 from klx.engines.leaps.binomial import try_binomial
 from klx.environments.streams import Streams
@@ -63,32 +62,29 @@ class Stretch(NamedTuple):
         return jnp.maximum(zeros_to_lose(self.pulls, self.total, self.floor), 1)
 
 
-def open_stretch(arms: Arms, *known: Array) -> Stretch:
+def open_stretch(arms: Law, *known: Array) -> Stretch:
     """A stretch from its fields up to `steps`, with its first leap sized."""
     stretch = Stretch(*known, *[jnp.zeros_like(known[0])] * 3)
     return stretch._replace(size=_size(arms, stretch, stretch.spare))
 
 
-def leap_once(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
+def leap_once(arms: Law, streams: Streams, now: Stretch) -> Stretch:
     """One draw in each moving lane."""
     keys, size = _keys(streams, now), jnp.maximum(now.size, 1)
-    if _is_bernoulli(arms):
+    if isinstance(arms, Bernoulli):
         after = _leap_bernoulli(arms, keys, now)
-    elif offered(arms, "reward_law") == "poisson":
-        after = _moved(arms, now, size, jax.vmap(sampling.poisson)(keys, size * now.mean))
     else:
-        sums = jax.vmap(sampling.gammas)(keys, size[:, None])[:, 0]
-        after = _moved(arms, now, size, now.mean * sums)
+        after = _moved(arms, now, size, jax.vmap(arms.draw_sum)(keys, now.mean, size))
     return select(now.moving, after._replace(steps=now.steps + 1), now)
 
 
-def turn_back(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
+def turn_back(arms: Law, streams: Streams, now: Stretch) -> Stretch:
     """Send each run that has overrun back to its k-th failure.
 
     Give each round of the block a uniform time. The k-th of F failures falls at a time whose law is
     Beta(k, F - k + 1), and each success comes before it with that chance.
     """
-    if not _is_bernoulli(arms):
+    if not isinstance(arms, Bernoulli):
         return now
     back = now.overrun > 0
     # The other lanes get a shape at which the sampler hardly ever needs a second try.
@@ -101,7 +97,7 @@ def turn_back(arms: Arms, streams: Streams, now: Stretch) -> Stretch:
     )
 
 
-def _leap_bernoulli(arms: Arms, keys: Array, now: Stretch) -> Stretch:
+def _leap_bernoulli(arms: Law, keys: Array, now: Stretch) -> Stretch:
     """One try at a binomial draw. A lane that is rejected stays, and tries again next time."""
     u, v = (settled(jax.vmap(uniform, (0, None))(keys, index)) for index in range(2))
     back, spare = now.share > 0, now.spare
@@ -114,22 +110,18 @@ def _leap_bernoulli(arms: Arms, keys: Array, now: Stretch) -> Stretch:
     return select(wins < 0, now, after)
 
 
-def _moved(arms: Arms, now: Stretch, pulls: Array, reward: Array) -> Stretch:
+def _moved(arms: Law, now: Stretch, pulls: Array, reward: Array) -> Stretch:
     after = now._replace(pulls=now.pulls + pulls, total=now.total + reward)
     spare = zeros_to_lose(after.pulls, after.total, after.floor)
     return after._replace(size=jnp.where(spare > now.reserve, _size(arms, after, spare), 0))
 
 
-def _size(arms: Arms, now: Stretch, spare: Array) -> Array:
+def _size(arms: Law, now: Stretch, spare: Array) -> Array:
     size = spare
-    if _is_bernoulli(arms):
+    if isinstance(arms, Bernoulli):
         failures = (jnp.sqrt(spare) - _CAUTION / 2) ** 2
         size = jnp.maximum(spare, jnp.floor(failures / (1 - now.mean)))
     return jnp.minimum(size, now.end - now.pulls)
-
-
-def _is_bernoulli(arms: Arms) -> bool:
-    return offered(arms, "reward_law") == "bernoulli"
 
 
 def _keys(streams: Streams, now: Stretch) -> Array:

@@ -1,14 +1,15 @@
 """Which problems get strides, and the sizes that suit each device."""
 
 import dataclasses
-from typing import Any
 
 import jax
 
 from klx._capabilities import offered
 from klx._pytree import pytree, static
 from klx._runtime.driver import VECTOR
-from klx.environments.base import is_plain
+from klx.arms import Arms
+from klx.arms.laws import Law, kind_of
+from klx.environments.base import Environment, is_plain
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.optimistic import KLIndex, kl_index_of
@@ -22,11 +23,6 @@ _LEAST_ROUNDS = 10**8
 _LONG_HORIZON = 100_000
 # From this many rounds for each arm, most bursts of 32 would be taken whole.
 _LONG_STRIDES = 40_000
-# About what drawing a reward takes of a round's time on a CPU. A sampler that rejects takes more.
-_SHARE_OF_A_DRAW: dict[Any, float] = {
-    **dict.fromkeys(("bernoulli", "discrete"), 0.125),
-    **dict.fromkeys(("gaussian", "exponential", "clipped exponential"), 0.3),
-}
 
 
 @pytree
@@ -56,9 +52,9 @@ class Pace:
         """The lanes in a group, for a block of so many."""
         return min(lanes, max(self.least_lanes, lanes // (self.groups * VECTOR) * VECTOR))
 
-    def cycle_cost(self, law: str | None) -> float:
-        """The time of a cycle, in rounds of the one-solve path, for rewards of this law."""
-        draws = 0 if self.table_runs else self.burst * _SHARE_OF_A_DRAW.get(law, 0.7)
+    def cycle_cost(self, arms: Arms) -> float:
+        """The time of a cycle, in rounds of the one-solve path, on these arms."""
+        draws = 0 if self.table_runs else self.burst * (kind_of(arms) or Law).draw_cost
         return self.survey_cost + self.draw_cost * draws
 
     def with_table(self, runs: int, pulls: int) -> "Pace":
@@ -75,7 +71,19 @@ def pace_for(horizon: int, arms: int, platform: str | None = None) -> Pace | Non
     return Pace(burst=64, turn=16, least_lanes=2**16, survey_cost=1.5, draw_cost=0.05)
 
 
-def is_worth_compiling(horizon: int, rounds: int) -> bool:
+def pace_of(
+    policy: AnyPolicy,
+    arms: Arms | Environment,
+    horizon: int,
+    rounds: float,
+    platform: str | None = None,
+) -> Pace | None:
+    """Return the pace for a job of so many rounds in all; or None, if it should take no strides."""
+    pace = pace_for(horizon, len(arms), platform) if is_worth_compiling(horizon, rounds) else None
+    return pace if pace and takes_strides(policy, arms) else None
+
+
+def is_worth_compiling(horizon: int, rounds: float) -> bool:
     """Whether a job of so many rounds, over all its runs, is large enough to get strides."""
     return horizon >= _LONG_HORIZON or rounds >= _LEAST_ROUNDS
 
@@ -87,7 +95,7 @@ def is_bounded(index: KLIndex) -> bool:
     return bool(has_floor and is_known)
 
 
-def takes_strides(policy: AnyPolicy, arms: Any) -> bool:
+def takes_strides(policy: AnyPolicy, arms: Arms | Environment) -> bool:
     """Whether strides serve this policy on these arms, at a horizon that is long enough."""
     index = kl_index_of(suited(policy, arms))
     return bool(index and is_plain(arms) and has_series(index.family) and is_bounded(index))

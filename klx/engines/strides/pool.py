@@ -1,4 +1,4 @@
-"""Bring a block of runs to a common time by strides, or find that rounds would be faster.
+"""Play a block of runs by strides where they pay, and with one solve a round elsewhere.
 
 Each run has its own clock. In each *turn*, the group of runs that are furthest behind plays a few
 cycles, so that lanes stay busy however much the runs' strides differ.
@@ -10,16 +10,64 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._capabilities import offered
 from klx._kernels.lanes import any_lane, one_hot, pick, settled
 from klx._numerics import Sum, select
-from klx.engines.indexed import Counts, Indexed
-from klx.engines.strides.bursts import stride_by_burst
+from klx.engines.block import Block
+from klx.engines.one_solve import Counts, Indexed, kept_of, rounds_until
+from klx.engines.recorders import Kept, Recorder
 from klx.engines.strides.pace import Pace
-from klx.engines.strides.survey import survey
-from klx.engines.strides.table import LONGEST, Table, stride_by_table
+from klx.engines.strides.stride import (
+    LONGEST,
+    Table,
+    stride_by_burst,
+    stride_by_table,
+    survey,
+    table_of,
+)
 
+# Strides are not tried before this many rounds for each arm, nor over fewer rounds than this.
+_SHORTEST = 128
+# After strides have failed to pay, rounds are played for this many times the time that was lost;
+# but strides grow longer with t, so they are tried again by the time that it has doubled.
+_BACK_OFF = 16
 _GRADES = 32
+
+
+class Effort(NamedTuple):
+    """How a block was played."""
+
+    rounds: Array  # one at a time
+    turns: Array
+    retry: Array  # the time at which strides are next tried
+
+
+def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> tuple[Kept, Effort]:
+    """Play a block to each of the times."""
+    runs, table, times = Indexed(block), None, jnp.asarray(times, jnp.int32)
+    if pace.table_runs:
+        table = table_of(Indexed(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
+
+    def advance(now: Counts, effort: Effort, stop: Array) -> tuple[Counts, Effort]:
+        """Try strides, if it is time to. Then play by rounds until it is time again."""
+        is_time = (now.t >= effort.retry) & (stop - now.t >= _SHORTEST)
+        # Strides that fail are played again by rounds, so they go at most half as far again.
+        goal = jnp.where(stop - now.t > now.t // 2 + _SHORTEST, now.t + now.t // 2, stop)
+        goal = jnp.where(is_time, goal, now.t)
+        now, turns = stride_until(runs, pace, table, now, goal)
+        pause = jnp.clip(_BACK_OFF * turn_cost(runs, pace) * turns, now.t / 8, now.t)
+        later = now.t + jnp.minimum(pause.astype(jnp.int32), times[-1] - now.t)
+        retry = jnp.where(now.t < goal, later, effort.retry)
+        end = jnp.where(now.t < retry, jnp.minimum(retry, stop), jnp.where(is_time, now.t, stop))
+        effort = Effort(effort.rounds + end - now.t, effort.turns + turns, retry)
+        return rounds_until(runs, now, end), effort
+
+    def until(state: tuple[Counts, Effort], stop: Array) -> tuple[tuple[Counts, Effort], object]:
+        state = lax.while_loop(lambda x: x[0].t < stop, lambda x: advance(*x, stop), state)
+        return state, runs.read(recorder, state[0])
+
+    first = runs.start(), Effort(*map(jnp.int32, (0, 0, _SHORTEST * runs.arms)))
+    (last, effort), read = lax.scan(until, first, times)
+    return kept_of(last, read), effort
 
 
 class _Striders(NamedTuple):
@@ -104,4 +152,4 @@ def furthest_behind(left: Array, count: int) -> Array:
 def turn_cost(runs: Indexed, pace: Pace) -> float:
     """The time of a turn, in rounds of the whole block."""
     share = pace.group_of(runs.block.lanes) / runs.block.lanes
-    return share * pace.turn * pace.cycle_cost(offered(runs.block.environment.arms, "reward_law"))
+    return share * pace.turn * pace.cycle_cost(runs.block.environment.arms)

@@ -8,7 +8,7 @@ import pytest
 import klx
 from klx._numerics import Sum
 from klx.engines.certificate import zeros_to_lose
-from klx.engines.leaps.survey import certify
+from klx.engines.leaps.lanes import certify
 from klx.families import (
     Bernoulli,
     Binomial,
