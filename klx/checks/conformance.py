@@ -1,7 +1,7 @@
 """One check that a policy, with its g and its family, keeps the contracts of the engines."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import chex
 import jax
@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from klx._capabilities import offered
-from klx._random import call_with_key
+from klx._random import call_with_key, key_of
 from klx.arms import Arms, Bernoulli
 from klx.arms.base import arms_of_run, require_arms
 from klx.checks.promises import check_family, check_g, check_law, expect
 from klx.engines.rounds import simulate
 from klx.environments.streams import Streams
 from klx.families import Family
-from klx.policies.base import AnyPolicy, seeded, suited
-from klx.policies.optimistic import kl_index_of
+from klx.policies.base import AnyPolicy, Policy, suited
+from klx.policies.optimistic import KLIndex, kl_index_of
 
 _HORIZON = 30
 _RUNS = 64
@@ -46,14 +46,16 @@ def check_policy(policy: AnyPolicy, arms: Arms | None = None, *, fair_ties: bool
         >>> check_policy(klx.policies.kl_ucb(lambda t, n: jnp.sqrt(t / n)))
     """
     arms = require_arms(Bernoulli([0.6, 0.5, 0.2]) if arms is None else arms)
-    policy, key = suited(policy, arms), jax.random.key(0)
+    policy, key = suited(policy, arms), key_of(0)
     _check_shapes(policy, len(arms), key)
-    index, own = kl_index_of(policy) or policy, arms_of_run(arms, key)
+    own, fields = arms_of_run(arms, key), vars(policy)
+    # With no kl index, a policy may still keep a g and a family in fields of those names.
+    index = kl_index_of(policy) or KLIndex(fields.get("g"), fields.get("family"), None)
     check_law(own, key)
-    check_g(getattr(index, "g", None), len(arms), _HORIZON)
-    if isinstance(family := getattr(index, "family", None), Family):
-        low, high = getattr(index, "unit", None) or (0, 1)
-        check_family(family, (np.asarray(own.means) - low) / (high - low))
+    check_g(index.g, len(arms), _HORIZON)
+    if isinstance(index.family, Family):
+        low, high = index.unit or (0, 1)
+        check_family(index.family, (np.asarray(own.means) - low) / (high - low))
     pulls = simulate(policy, arms, key, _HORIZON, _RUNS, at=[]).pulls
     select = jax.jit(functools.partial(call_with_key, policy.select))
     update = jax.jit(policy.update)
@@ -61,7 +63,7 @@ def check_policy(policy: AnyPolicy, arms: Arms | None = None, *, fair_ties: bool
     # Two compiled programs may round one near-tie differently.
     differing = (np.array(by_hand) != np.asarray(pulls)[:_REPLAYED, -1]).any(axis=1).sum()
     expect(differing <= 1, "calling init, select and update by hand does not repeat simulate")
-    state = seeded(policy, policy.init(len(arms), _HORIZON), _in_run(Streams.for_policy, key, 0))
+    state = _first_state(policy, arms, key, 0)
     for arm in range(len(arms)):
         state = update(state, np.int32(arm), _in_run(_reward, key, 0, arms, 0, 0))
     if fair_ties:
@@ -77,7 +79,11 @@ def check_policy(policy: AnyPolicy, arms: Arms | None = None, *, fair_ties: bool
 def _check_shapes(policy: AnyPolicy, arms: int, key: jax.Array) -> None:
     state = jax.eval_shape(lambda horizon: policy.init(arms, horizon), _HORIZON)
     arm = jax.eval_shape(lambda state: call_with_key(policy.select, state, key), state)
-    is_arm = getattr(arm, "shape", None) == () and jnp.issubdtype(arm.dtype, jnp.integer)
+    is_arm = (
+        isinstance(arm, jax.ShapeDtypeStruct)
+        and not arm.shape
+        and jnp.issubdtype(arm.dtype, jnp.integer)
+    )
     expect(is_arm, f"select must return one integer, not {arm}")
     after = jax.eval_shape(lambda *given: policy.update(*given), state, np.int32(0), np.float64(0))
     complaint = f"update changed the state from {state} to {after}"
@@ -85,7 +91,9 @@ def _check_shapes(policy: AnyPolicy, arms: int, key: jax.Array) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _in_run(method: Any, key: jax.Array, run: int, *arguments: Any) -> jax.Array:
+def _in_run(
+    method: Callable[..., jax.Array], key: jax.Array, run: int, *arguments: object
+) -> jax.Array:
     return method(Streams.of(key, run), *arguments)
 
 
@@ -93,10 +101,20 @@ def _reward(streams: Streams, arms: Arms, arm: int, earlier_pulls: int) -> jax.A
     return streams.reward(arms_of_run(arms, streams.for_instance()), arm, earlier_pulls)
 
 
+def _first_state(policy: Policy, arms: Arms, key: jax.Array, run: int) -> object:
+    state = policy.init(len(arms), _HORIZON)
+    return call_with_key(policy.seeded, state, _in_run(Streams.for_policy, key, run))
+
+
 def _by_hand(
-    policy: AnyPolicy, select: Any, update: Any, arms: Arms, key: Any, run: int
+    policy: Policy,
+    select: Callable[..., jax.Array],
+    update: Callable[..., object],
+    arms: Arms,
+    key: jax.Array,
+    run: int,
 ) -> list[int]:
-    state = seeded(policy, policy.init(len(arms), _HORIZON), _in_run(Streams.for_policy, key, run))
+    state = _first_state(policy, arms, key, run)
     pulls = [0] * len(arms)
     for t in range(_HORIZON):
         arm = int(select(state, _in_run(Streams.for_round, key, run, t)))
@@ -106,7 +124,13 @@ def _by_hand(
     return pulls
 
 
-def _check_choices(select: Any, state: Any, chances: Any, key: Any, complaint: str) -> None:
+def _check_choices(
+    select: Callable[..., jax.Array],
+    state: object,
+    chances: np.ndarray,
+    key: jax.Array,
+    complaint: str,
+) -> None:
     draws = 300 * len(chances)
     chosen = [int(select(state, _in_run(Streams.for_round, key, run, 0))) for run in range(draws)]
     counts = np.bincount(chosen, minlength=len(chances))

@@ -1,7 +1,6 @@
 """Tests of what each capability promises, which `check_policy` makes of all that is offered."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +10,15 @@ from klx import families
 from klx._capabilities import offered
 from klx._estimate import Estimate
 from klx.arms import Arms
+from klx.arms.laws import law_of
 from klx.environments.streams import Streams
-from klx.exploration.calling import evaluate, reads_all_arms
+from klx.exploration.calling import Exploration, evaluate, reads_all_arms
 from klx.families.series import has_series
 
 _DRAWS = 4096
-# The family whose variance a law must have.
-FAMILY_OF_LAW = {
-    "bernoulli": families.Bernoulli(),
-    "poisson": families.Poisson(),
-    "exponential": families.Exponential(),
-}
 
 
-def expect(condition: Any, complaint: str) -> None:
+def expect(condition: object, complaint: str) -> None:
     if not condition:
         raise AssertionError(complaint)
 
@@ -40,8 +34,8 @@ def check_family(family: families.Family, means: np.ndarray) -> None:
         clear = inside & (bound - low > 1e-4) & (high - bound > 1e-4)
         expect(np.allclose(kl[clear], radius, rtol=0.01), "kl(mean, bound) is not the radius")
     if offered(family, "two_outcomes"):
-        coins = families.Bernoulli().kl(means, upper)
-        expect(np.allclose(coins, divergences[1], 1e-3), "two_outcomes: kl is not Bernoulli's")
+        bernoulli = families.Bernoulli().kl(means, upper)
+        expect(np.allclose(bernoulli, divergences[1], 1e-3), "two_outcomes: kl is not Bernoulli's")
     if (most := offered(family, "variance_bound")) is not None:
         variances = family.variance_at(means)
         expect(not (variances > 1.001 * most).any(), "variance_bound is below a variance")
@@ -55,7 +49,7 @@ def _probe(family: families.Family, means: jax.Array, radius: jax.Array) -> tupl
     return family.kl(means, means), lower, upper, family.kl(means, lower), family.kl(means, upper)
 
 
-def _check_shapes_of_bounds(family: Any, means: np.ndarray) -> None:
+def _check_shapes_of_bounds(family: families.Family, means: np.ndarray) -> None:
     mean, n, g = map(jnp.asarray, np.meshgrid(means, [3.0, 40.0], [0.5, 4.0], indexing="ij"))
     upper = np.asarray(jax.jit(lambda: family.upper(mean, g / n))())
     if offered(family, "sublinear_upper"):
@@ -83,7 +77,7 @@ def _check_shapes_of_bounds(family: Any, means: np.ndarray) -> None:
             expect(is_gentle, "upper_at_score: the score is not concave, or bends more than a root")
 
 
-def check_g(g: Any, arms: int, horizon: int) -> None:
+def check_g(g: Exploration | None, arms: int, horizon: int) -> None:
     """Any `value_range` holds g, over short and long ranges."""
     if (value_range := offered(g, "value_range")) and not reads_all_arms(g):
         t, n = np.meshgrid(np.arange(arms, horizon, dtype=float), np.arange(1.0, horizon))
@@ -96,7 +90,7 @@ def check_g(g: Any, arms: int, horizon: int) -> None:
 
 
 @jax.jit
-def _values(g: Any, t: Any, n: Any, horizon: int, arms: int) -> jax.Array:
+def _values(g: Exploration, t: np.ndarray, n: np.ndarray, horizon: int, arms: int) -> jax.Array:
     return jnp.vectorize(lambda t, n: evaluate(g, t, n, horizon, arms))(t, n)
 
 
@@ -104,8 +98,8 @@ def check_law(arms: Arms, key: jax.Array) -> None:
     """Rewards have the means that the arms state, and the variances of any `reward_law`."""
     means, draws = np.asarray(arms.means, float), np.asarray(_draws(arms, key), float)
     samples = [draws - means[:, None]]
-    if family := FAMILY_OF_LAW.get(offered(arms, "reward_law")):
-        samples.append(samples[0] ** 2 - np.asarray(family.variance_at(means))[:, None])
+    if (law := law_of(arms)) is not None:
+        samples.append(samples[0] ** 2 - np.asarray(law.variances, float)[:, None])
     # A value that is too rare to have been drawn may move a mean by about this much.
     reach = np.nan_to_num(np.ptp(arms.support), posinf=1 + abs(means).max())
     for power, (sample, name) in enumerate(zip(samples, ("means", "reward_law"), strict=False), 1):

@@ -1,5 +1,6 @@
 """A block of runs that are played side by side. Each run has a *lane*, on the arrays' last axis."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -13,9 +14,17 @@ from klx._checks import no_gradient
 from klx._kernels.lanes import settled
 from klx.arms.base import Arms, arms_of_run, is_prior
 from klx.engines.problem import Problem
-from klx.environments.base import Environment, as_environment, laws_in, with_laws
+from klx.environments.base import (
+    Environment,
+    Feedback,
+    as_environment,
+    is_plain,
+    laws_in,
+    with_laws,
+)
 from klx.environments.streams import Streams
-from klx.policies.base import AnyPolicy, suited
+from klx.policies.base import Policy, suited
+from klx.policies.forgetting import sized_for
 
 _Value = TypeVar("_Value")
 
@@ -23,7 +32,7 @@ _Value = TypeVar("_Value")
 class Block(NamedTuple):
     """Who plays what in each lane. An axis is -1 for what differs between lanes, and else None."""
 
-    policy: AnyPolicy
+    policy: Policy
     policy_axes: Any
     environment: Environment
     environment_axis: int | None
@@ -41,6 +50,9 @@ class Block(NamedTuple):
         environment = as_environment(problem.arms).until(problem.horizon)
         players = suited(problem.policy, problem.arms), environment
         policy, environment = no_gradient(jax.tree.map(jnp.asarray, players))
+        if not is_plain(environment):
+            news = jax.eval_shape(_no_feedback, environment, problem.key)
+            policy = sized_for(policy, news.arm.size // news.rounds)
         streams = Streams.of_runs(problem.key, jnp.asarray(problem.run_ids, jnp.int32))
         return cls(policy, policy_axes, environment, None, streams, jnp.int32(problem.horizon))
 
@@ -71,6 +83,11 @@ class Block(NamedTuple):
         """`function(policy, environment, streams, *more)` in each lane."""
         axes = (self.policy_axes, self.environment_axis, -1, *[-1] * len(more))
         return jax.vmap(function, axes, -1)(self.policy, self.environment, self.streams, *more)
+
+
+def _no_feedback(environment: Environment, key: Array) -> Feedback:
+    streams = dataclasses.replace(Streams.of(key, 0), t=jnp.int32(0))
+    return Environment(environment_of_run(environment, streams)).no_feedback(streams)._broadcast()
 
 
 def environment_of_run(environment: Environment, streams: Streams) -> Environment:

@@ -26,7 +26,7 @@ from klx.engines.result import Curve
 from klx.environments import Batched, Delayed
 from klx.environments.base import Environment, is_plain, laws_in, regret_of
 from klx.policies import IndexPolicy, Statistics
-from klx.policies.base import AnyPolicy, at_round, seeded, suited
+from klx.policies.base import AnyPolicy, suited
 
 MAX_HORIZON = 500
 # States less likely than this are dropped; all of them together weigh under 1e-15.
@@ -105,7 +105,7 @@ def admit(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int =
         if cause := _why_not_arms(arms):
             raise InputError(f"exact {cause}: use klx.simulate for this {type(arms).__name__}")
         policy = suited(policy, arms)
-        start = seeded(policy, policy.init(2, horizon), key_of(0))
+        start = policy.seeded(policy.init(2, horizon), key_of(0))
         if not isinstance(start, Statistics) or not _alike(start, Statistics.empty(2, horizon)):
             raise InputError("exact needs an index policy of counts and sums: use klx.simulate")
         if not offered(policy, "choice_chances"):
@@ -247,7 +247,7 @@ def _chances(policy: IndexPolicy, states: Array, horizon: Array) -> Array:
             for arm, reward in itertools.product((0, 1), (0.0, 1.0)):
                 counted &= _alike(policy.update(state, arm, reward), state.add(arm, reward))
         if len(counts) > 2:
-            state = at_round(policy, state, counts[2].sum(), counts[2])
+            state = policy.at_round(state, counts[2].sum(), counts[2])
         return jnp.append(no_gradient(policy.choice_chances(state)), counted)
 
     return jax.vmap(of_state, -1, -1)(states)

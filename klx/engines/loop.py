@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._errors import InputError
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
 from klx._numerics import select, tolerant
@@ -20,10 +19,11 @@ from klx.arms import Arms
 from klx.engines.block import Block
 from klx.engines.problem import Problem
 from klx.engines.recorders import Kept, Recorder, Round
-from klx.environments import Batched, Environment, Feedback
-from klx.environments.base import blank_arm, is_plain, layers_of, overrides
+from klx.environments import Environment, Feedback
+from klx.environments.base import blank_arm, is_plain, overrides
+from klx.environments.late import require_batches_kept
 from klx.environments.streams import Streams
-from klx.policies.base import AnyPolicy, at_round, seeded
+from klx.policies.base import AnyPolicy, Policy
 
 # Feedback with more slots than this is searched for those that have arrived.
 _FEW_SLOTS = 7
@@ -52,16 +52,13 @@ def start_runs(block: Block) -> Run:
 def _start(block: Block) -> tuple[Run, Round]:
     """Return each lane's run, and a blank round that has the shapes of the real ones."""
 
-    def start(policy: AnyPolicy, environment: Environment, streams: Streams) -> tuple[Run, Round]:
-        state = seeded(policy, policy.init(len(environment), block.horizon), streams.for_policy())
+    def start(policy: Policy, environment: Environment, streams: Streams) -> tuple[Run, Round]:
+        state = policy.init(len(environment), block.horizon)
+        state = call_with_key(policy.seeded, state, streams.for_policy())
         streams = dataclasses.replace(streams, t=(zero := jnp.int32(0)))
         world, arm = environment.reset(streams), blank_arm(environment)
         news = jax.eval_shape(lambda: environment.step(world, arm, streams)[1])
-        if not news.held and any(isinstance(x, Batched) for x in layers_of(environment)):
-            raise InputError(
-                f"the step of {type(environment).__name__} loses the batches inside it: change a "
-                "feedback with its _replace, and do not build a new one"
-            )
+        require_batches_kept(environment, news)
         run = Run(state, world, jnp.array(True), (state,) * len(news.held))
         blank = jax.tree.map(jnp.zeros_like, news), environment.account(world)
         return run, Round(zero, _known(policy, environment, run, zero), arm, *blank)
@@ -88,7 +85,7 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
     """
 
     def pay(
-        policy: AnyPolicy,
+        policy: Policy,
         environment: Environment,
         streams: Streams,
         run: Run,
@@ -103,8 +100,9 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
         world, news = environment.step(run.world, arm, dataclasses.replace(streams, t=t))
         chex.assert_rank(list(news), {0, 1}, custom_message="feedback is a number or a vector")
         told = Round(t, known, jnp.where(ok, arm, -1), news, environment.account(world))
-        state = run.state if any(map(jnp.ndim, news)) else _learn_one(policy, run.state, news)
-        return run._replace(state=state, world=world, ok=ok), told
+        if not any(map(jnp.ndim, news)):
+            run = run._replace(state=policy._observe(run.state, *news, True))
+        return run._replace(world=world, ok=ok), told
 
     runs, rounds = block.each(pay, runs, arm, *([t] if jnp.ndim(t) else []))
     news = rounds.feedback
@@ -113,8 +111,18 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
     # Each layer of batches, as one ends, shows what the layer inside it has shown.
     states = [runs.state]
     for is_held, old in zip(news.held, runs.shown, strict=True):
-        states.append(select(is_held, old, states[-1]))
+        states.append(_renewed(is_held, old, states[-1]))
     return runs._replace(shown=tuple(states[1:])), rounds
+
+
+def _renewed(is_held: Array, old: object, new: object) -> object:
+    """Return the new state in the lanes whose batch has ended. In other rounds, copy nothing."""
+
+    def renew(now: tuple[Array, object]) -> tuple[Array, object]:
+        return jnp.array(False), select(is_held, now[1], new)
+
+    # XLA runs a loop in place, where it would copy the operands of a branch.
+    return lax.while_loop(lambda now: now[0], renew, (any_lane(~is_held), old))[1]
 
 
 def _are_arms(arm: Array, arms: int) -> Array:
@@ -128,19 +136,19 @@ def _are_arms(arm: Array, arms: int) -> Array:
     return functools.reduce(jnp.logical_and, tests)
 
 
-def choice(policy: AnyPolicy, environment: Environment, run: Run, t: Array, key: Array) -> Array:
+def choice(policy: Policy, environment: Environment, run: Run, t: Array, key: Array) -> Array:
     """Return what the policy would choose with this key, in one run that has played t rounds."""
     return _choice(policy, _known(policy, environment, run, t), key, environment.width)
 
 
-def _known(policy: AnyPolicy, environment: Environment, run: Run, t: Array) -> object:
+def _known(policy: Policy, environment: Environment, run: Run, t: Array) -> object:
     """Return the state from which the policy chooses."""
     if is_plain(environment):
         return run.state
-    return at_round(policy, run.heard, t, environment.account(run.world).pulls)
+    return policy.at_round(run.heard, t, environment.account(run.world).pulls)
 
 
-def _choice(policy: AnyPolicy, state: object, key: Array, width: int) -> Array:
+def _choice(policy: Policy, state: object, key: Array, width: int) -> Array:
     if width == 1:
         arm = settled(jnp.int32(call_with_key(policy.select, state, key)))
         chex.assert_rank(arm, 0, custom_message="select must return one arm")
@@ -148,12 +156,6 @@ def _choice(policy: AnyPolicy, state: object, key: Array, width: int) -> Array:
     arms = call_with_key(lambda key: policy.select_several(state, key, width), key)
     chex.assert_shape(arms, (width,), custom_message="select_several must return `count` arms")
     return jnp.int32(arms)
-
-
-def _learn_one(policy: AnyPolicy, state: object, news: Feedback) -> object:
-    """Return the policy's state after one reward, if it has arrived."""
-    after = policy.update(state, news.arm, news.reward)
-    return after if news.arrived is True else select(news.arrived, after, state)
 
 
 def _learn_slots(block: Block, state: object, news: Feedback) -> object:
@@ -166,11 +168,20 @@ def _learn_slots(block: Block, state: object, news: Feedback) -> object:
         by_round = news.arrived.reshape(news.rounds, -1, block.lanes)
         entries.append((by_round.cumsum(1, jnp.int32) == 1).reshape(slots, -1))
 
-    def update(policy: AnyPolicy, _: Environment, __: Streams, *given: Array) -> object:
-        return policy.update(*given[:3])
+    def observe(
+        policy: Policy,
+        _: Environment,
+        __: Streams,
+        state: object,
+        arrived: Array,
+        arm: Array,
+        reward: Array,
+        opens_round: Array | bool = True,
+    ) -> object:
+        return policy._observe(state, arm, reward, arrived, opens_round)
 
     def take(state: object, arrived: Array, entry: list[Array]) -> object:
-        return select(arrived, block.each(update, state, *entry), state)
+        return block.each(observe, state, arrived, *entry)
 
     if slots <= _FEW_SLOTS:
         rows = news.arrived, entries

@@ -20,7 +20,7 @@ from klx.engines.strides.pace import Pace, pace_for, takes_strides
 from klx.environments.base import Environment, as_environment, laws_in, layers_of
 from klx.environments.late import is_late
 from klx.exploration.soundness import limits_of
-from klx.policies.base import AnyPolicy, unwrapped
+from klx.policies.base import AnyPolicy, as_policy, unwrapped
 
 MAX_HORIZON = 2**31 - 1
 MAX_RUNS = 2**31 - 1
@@ -92,13 +92,18 @@ def check_numbers(tree: object) -> None:
             )
 
 
+def check_arms(arms: Arms | Environment, horizon: int) -> None:
+    """Refuse arms or an environment that no policy could play for so many rounds."""
+    laws_in(arms)
+    check_numbers(arms)
+    for layer in layers_of(arms):
+        layer._check(horizon)
+
+
 def check_players(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> None:
     """Refuse a policy and arms that cannot meet, whatever the engine and the dtype."""
-    laws_in(arms)
-    if not all(hasattr(policy, method) for method in ("init", "select", "update")):
-        advice = "call it first" if callable(policy) else "it needs init, select and update"
-        raise InputError(f"{quote(policy)} is not a policy: {advice}")
-    check_numbers((policy, arms))
+    check_arms(arms, horizon)
+    check_numbers(policy := as_policy(policy))
     name, width = type(unwrapped(policy)).__name__, as_environment(arms).width
     if width > 1 and not offered(policy, "select_several"):
         lacking = type(policy).__name__ if offered(unwrapped(policy), "select_several") else name
@@ -110,10 +115,7 @@ def check_players(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> 
         raise InputError(f"{name} needs each reward before its next choice, and these come late")
     if horizon < len(arms):
         raise InputError(f"the horizon, {horizon}, is below the number of arms, {len(arms)}")
-    for layer in layers_of(arms):
-        layer._check(horizon)
-    if hasattr(policy, "check"):
-        policy.check(arms, horizon)
+    policy.check(arms, horizon)
 
 
 def check_problem(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> int:
@@ -189,7 +191,7 @@ def _limits(
                 size = abs(np.asarray(leaf))
                 lost = ((size > 0) & (size < info.tiny)) | ((size > info.max) & (size < np.inf))
                 yield lost.any(), "a number of the policy is too small or too large to be held"
-        if (function := getattr(policy, "_function_to_check", lambda: None)()) is not None:
+        if (function := as_policy(policy)._function_to_check()) is not None:
             is_binary = offered(getattr(policy, "family", None), "two_outcomes")
             most = _FLOAT32_RADIUS if is_binary and info.bits == 32 else np.inf
             yield from limits_of(function, len(arms), horizon, most)

@@ -1,21 +1,21 @@
 """What the engines return."""
 
-from typing import Any
-
 import numpy as np
+from jax import Array
 
 from klx._checks import is_traced
 from klx._estimate import Estimate
 from klx._pytree import pytree
+from klx.environments import Account
 
 
 class Curve:
     """Regret against time, which prints as a short table in a terminal and in a notebook."""
 
-    times: Any
-    mean_regret: Any
-    stderr: Any
-    mean_pulls: Any
+    times: Array | np.ndarray
+    mean_regret: Array | np.ndarray
+    stderr: Array | np.ndarray
+    mean_pulls: Array | np.ndarray
 
     def _title(self) -> str:
         raise NotImplementedError
@@ -37,15 +37,15 @@ class Curve:
 class Sampled:
     """A result that holds the regret of each run, as (runs, times)."""
 
-    regret: Any
+    regret: Array | np.ndarray
 
     @property
-    def mean_regret(self) -> Any:
+    def mean_regret(self) -> Array | np.ndarray:
         """(times,), the mean of `regret` over the runs."""
         return self.regret.mean(axis=-2)
 
     @property
-    def stderr(self) -> Any:
+    def stderr(self) -> Array | np.ndarray:
         """(times,), the standard error of `mean_regret`; NaN for a single run."""
         return Estimate.of(self.regret, axis=-2).stderr
 
@@ -62,20 +62,20 @@ class Result(Sampled, Curve):
         ok: False if any run met a NaN, or traced arms broke their rules. Its regret is then NaN.
     """
 
-    times: Any
-    pulls: Any
-    regret: Any
-    realised_regret: Any
-    ok: Any
+    times: Array | np.ndarray
+    pulls: Array | np.ndarray
+    regret: Array | np.ndarray
+    realised_regret: Array | np.ndarray
+    ok: Array | np.bool_
 
     __repr__ = Curve.__repr__
 
     @classmethod
-    def _of(cls, times: Any, accounts: Any, ok: Any) -> "Result":
+    def _of(cls, times: Array, accounts: Account, ok: Array) -> "Result":
         return cls(times, accounts.pulls, accounts.regret, accounts.realised_regret, ok.all())
 
     @property
-    def mean_pulls(self) -> Any:
+    def mean_pulls(self) -> Array | np.ndarray:
         """(times, arms), the mean of `pulls` over the runs."""
         return self.pulls.mean(axis=-3, dtype=self.regret.dtype)
 

@@ -1,7 +1,5 @@
 """One run, round by round, for finding out why a policy does what it does."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +13,14 @@ from klx.engines.block import Block
 from klx.engines.loop import play_plain
 from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.engines.recorders import Recorder, Round
-from klx.environments import Environment
+from klx.environments import Account, Environment
 from klx.environments.base import is_changing
-from klx.policies.base import AnyPolicy, inner_state, unwrapped
-from klx.policies.scoring import Counting
+from klx.policies.base import AnyPolicy, Policy
+from klx.policies.indexed import shown_indices
 
 MAX_ENTRIES = 10**8
+# The arm, the reward, the indices and the pulls of one round.
+_Row = tuple[Array, Array, Array | None, Array | None]
 
 
 @pytree
@@ -38,20 +38,19 @@ class Trace:
         indices: (horizon, arms), as they stood before the pull; infinite for an untried arm.
             None for a policy that has no indices.
         means: (arms,), the true means of this run; or (horizon, arms), if they change.
-        counts: What `pulls` gives where a round plays several arms; for klx's own use.
     """
 
-    arm: Any
-    reward: Any
-    indices: Any
-    means: Any
-    counts: Any = None
+    arm: Array
+    reward: Array
+    indices: Array | None
+    means: Array
+    _pulls: Array | None = None
 
     @property
-    def pulls(self) -> Any:
+    def pulls(self) -> Array:
         """(horizon, arms), the pulls after each round. A cascade's are the items that were read."""
-        if self.counts is not None:
-            return self.counts
+        if self._pulls is not None:
+            return self._pulls
         return (self.arm[:, None] == jnp.arange(self.means.shape[-1])[None]).cumsum(axis=0)
 
     def table(self, start: int = 0, stop: int | None = None) -> str:
@@ -118,35 +117,30 @@ def trace(
 class _LastRound(Recorder):
     """Read after every round, this keeps them all."""
 
-    policy: Any
+    policy: Policy
 
-    def start(self, round: Round) -> Any:
+    def start(self, round: Round) -> _Row:
         return self.add(None, round)
 
-    def add(self, record: Any, round: Round) -> Any:
-        indices, (_, rewards, arrived) = None, round.feedback
-        policy, state = unwrapped(self.policy), inner_state(self.policy, round.state)
-        if hasattr(policy, "indices"):
-            own = (jnp.arange(len(round.account.pulls))[:, None] == round.arm.reshape(1, -1)).any(
-                axis=1
-            )
-            seen = state.pulls if isinstance(policy, Counting) else round.account.pulls - own
-            untried = (seen == 0) & getattr(policy, "_needs_a_reward", True)
-            indices = jnp.where(untried, jnp.inf, policy.indices(state))
+    def add(self, record: _Row | None, round: Round) -> _Row:
+        pulls, (_, rewards, arrived) = round.account.pulls, round.feedback
+        own = (jnp.arange(len(pulls))[:, None] == round.arm.reshape(1, -1)).any(axis=1)
         told = jnp.any(arrived) & jnp.all(round.arm >= 0)
-        return round.arm, jnp.where(told, jnp.where(arrived, rewards, 0).sum(), jnp.nan), indices
+        reward = jnp.where(told, jnp.where(arrived, rewards, 0).sum(), jnp.nan)
+        indices = shown_indices(self.policy, round.state, pulls - own)
+        return round.arm, reward, indices, pulls if round.arm.ndim else None
 
-    def read(self, record: Any, account: Any) -> Any:
-        return *record, account.pulls if record[0].ndim else None
+    def read(self, record: _Row, account: Account) -> _Row:
+        return record
 
 
 @jax.jit
 @tolerant
 def _trace(problem: Problem) -> Trace:
     block = Block.of(problem)
-    kept = play_plain(block, _LastRound(block.policy), problem.times)[0]
+    kept = play_plain(block, _LastRound(block.policy), problem.times).readings
 
-    def truth(_: Any, environment: Environment, __: Any) -> tuple[Array, Array]:
+    def truth(_: Policy, environment: Environment, __: object) -> tuple[Array, Array]:
         means = jax.vmap(lambda t: environment.arms_at(t).means)(problem.times - 1)
         return means if is_changing(environment) else means[0], environment._keeps_rules()
 

@@ -187,6 +187,15 @@ class Batched(Environment):
         return is_size & are_in_order(self.ends)
 
 
+def require_batches_kept(environment: Environment, feedback: Feedback) -> None:
+    """Raise if the environment holds batches, of which the feedback of its `step` says nothing."""
+    if not feedback.held and any(isinstance(x, Batched) for x in layers_of(environment)):
+        raise InputError(
+            f"the step of {type(environment).__name__} loses the batches inside it: change a "
+            "feedback with its _replace, and do not build a new one"
+        )
+
+
 def is_late(arms: Arms | Environment) -> bool:
     """Say whether a delay or a batch may make a reward reach the policy after later pulls."""
     layers = layers_of(arms)

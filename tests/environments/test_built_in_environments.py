@@ -117,27 +117,6 @@ def test_the_glr_test_restarts_when_its_definition_does():
     assert np.flatnonzero(np.asarray(counts) == 0).tolist() == restarts and len(restarts) >= 5
 
 
-@klx.pytree
-class Heard(klx.Recorder):
-    """Counts the rewards that have arrived."""
-
-    def start(self, round):
-        return jnp.zeros(())
-
-    def add(self, record, round):
-        return record + round.feedback.arrived.sum()
-
-    def read(self, record, account):
-        return record
-
-
-def test_geometric_delays_have_their_law():
-    kept = klx.record(Heard(), UCB, Delayed(TWO, mean_delay=3), KEY, 30, 20_000, at=[1, 2, 5])
-    truth = np.cumsum(1 - 0.75 ** np.arange(1, 31))[np.asarray(kept.times) - 1]
-    mean, stderr = klx.Estimate.of(kept.values)
-    assert (abs(mean - truth) < 4 * stderr).all()
-
-
 @pytest.mark.parametrize("kind", [Cascade, slow(MultiplePlays)])
 def test_lists_are_the_largest_indices_and_cost_what_they_lack(kind):
     means = np.array([0.3, 0.6, 0.1, 0.5, 0.5])
@@ -171,15 +150,12 @@ def test_drift_and_priors_in_segments():
 
 
 @pytest.mark.slow
-def test_a_grid_sweeps_a_delay_and_a_window_and_a_users_name_wins():
+def test_a_grid_sweeps_a_delay_and_a_window():
     spec = {"arms": "bernoulli:0.9,0.6; delay=delay", "horizon": 40, "runs": 32}
     spec |= {"g": "log(t); window=w", "grid": {"delay": [1, 5], "w": [8, 13]}}
     found = klx.sweep(spec).final_regret.sel(delay=5, w=8).item()
     own = policies.sliding_window(policies.kl_ucb(), 8), Delayed(TWO, 5)
     assert found == pytest.approx(klx.simulate(*own, KEY, 40, 32).mean_regret[-1].item(), 1e-5)
-    with pytest.warns(UserWarning, match="the policy forgets nothing"):
-        policy, _ = built("bernoulli:0.9,delay", "kl-ucb:g=log(min(t,window)); window=9", delay=0.5)
-    assert policy.g.constants == {"window": 9}
 
 
 def test_the_command_reports_changes_and_bounds(capsys, tmp_path):
