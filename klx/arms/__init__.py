@@ -1,5 +1,9 @@
 """What pays. Each object here is all the arms of a problem, and knows their true means."""
 
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
 from klx.arms.base import Arms
 from klx.arms.laws import (
     Bernoulli,
@@ -11,7 +15,12 @@ from klx.arms.laws import (
     Poisson,
 )
 from klx.arms.priors import BernoulliPrior, BetaPrior, GaussianPrior, Prior
-from klx.arms.tables import from_table
+
+if TYPE_CHECKING:
+    from klx.arms.tables import from_table
+
+# Only a program that reads a table waits for pandas.
+__getattr__, _, _ = lazy_loader.attach(__name__, ["tables"], {"tables": ["from_table"]})
 
 __all__ = [
     "Arms",

@@ -1,10 +1,10 @@
 """Arms from a table of rewards.
 
-`header` finds where a file's table starts, `cells` reads a file or a data frame, `columns` matches
-settings to columns, `numbers` and `names` read what the cells say, and `layouts` counts rewards.
+`sources` opens a file or a data frame, `cells` reads the numbers in it, `layouts` counts the
+rewards, `doubts` refuses what is ambiguous, and `reader` checks the settings and joins the rest.
 """
 
-from klx.arms.tables.layouts import NamedDiscrete
-from klx.arms.tables.reader import expanded, from_table
+from klx.arms.tables.reader import NamedDiscrete, from_table
+from klx.arms.tables.sources import ENDINGS
 
-__all__ = ["NamedDiscrete", "expanded", "from_table"]
+__all__ = ["ENDINGS", "NamedDiscrete", "from_table"]

@@ -1,166 +1,227 @@
-"""Count how often each arm paid each reward, for each way to lay a table out."""
+"""Choose a table's columns, and count how often each arm paid each reward."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from klx._checks import quote
-from klx._errors import InputError
-from klx._pytree import pytree, static
-from klx.arms.laws import Discrete
-from klx.arms.tables import columns
-from klx.arms.tables.cells import Cells, Note, Table, read_numbers
-from klx.arms.tables.names import check_names, is_summary, labelled_summaries, read_arms
-from klx.arms.tables.numbers import is_missing, is_number
+from klx.arms.tables import doubts
+from klx.arms.tables.cells import Cells, Table, is_missing, is_value
+from klx.arms.tables.sources import plain_name
 
-MOST_CHANCES = 50_000_000
-_HOLDS = {"counts": "count", "trials": "number of trials"}
-_SWAPPED = {"arm": "reward", "reward": "arm"}
-_Given = Mapping[str, Sequence[str]]
-
-
-@pytree
-class NamedDiscrete(Discrete):
-    """Discrete arms that keep the names which their table gave them."""
-
-    names: tuple[str, ...] = static(default=())
+# With more columns than this to choose from, the user must say which to use.
+_MOST_TRIED = 3
+# The role that has many columns, in the layouts where one does.
+_MANY = {"wide": "arm", "rows": "reward"}
+_ADVICE = (
+    "Say which to use: arm=COLUMN; reward=COLUMN, with trials=COLUMN or weight=COLUMN if a row "
+    "stands for many; arm=COLUMN; counts=A,B; values=0,1 for a count of each value; "
+    "layout=wide for a column for each arm; or layout=rows for a row for each arm"
+)
 
 
-def long(table: Table, given: _Given, values: np.ndarray | None, note: Note) -> NamedDiscrete:
-    """Read a table in which each row names its arm."""
-    needed = ["arm"] if "counts" in given else ["arm", "reward"]
-    roles, is_guess = columns.choose(table.names, given, needed)
-    cells = table.read({at: _HOLDS.get(role, role) for at, role in roles.items()})
+class Settings(NamedTuple):
+    """The checked settings of `from_table`."""
 
-    def of(*settings: str) -> Cells:
-        order = [*roles.values()]
-        return cells.only([at for s in settings for at, role in enumerate(order) if role == s])
+    layout: str
+    columns: Mapping[str, Sequence[str]]
+    values: np.ndarray | None
+    success: str | None
+    decimal: str | None
+    is_unweighted: bool
 
-    if is_guess and any(table.names) and _is_reversed(table.names, roles, given, of):
-        roles = {at: _SWAPPED.get(role, role) for at, role in roles.items()}
-        cells = dataclasses.replace(cells, roles=[_SWAPPED.get(role, role) for role in cells.roles])
-    if len(roles) < len(table.names) or (is_guess and any(table.names)):
-        note(columns.account(table.names, roles))
-    numeric = of("reward", "trials", "counts", "weight")
-    names, arms = read_arms(of("arm"), note)
-    numbers = read_numbers(numeric, whole="trials" in given or "counts" in given)
-
-    is_count = np.array([role != "reward" or "trials" in given for role in numeric.roles])
-    _require(numeric, (numbers >= 0) | ~is_count, "is negative")
-    weights = np.ones((len(arms), 1))
-    if "weight" in given:
-        numbers, weights = numbers[:, :-1], numbers[:, -1:]
-    if "trials" in given:
-        _require(
-            numeric, numbers % 1 == 0, "is not a whole number: trials= takes counts, not rates"
+    def is_reward(self, text: str) -> bool:
+        return (
+            is_value(text) if self.success is None else text.casefold() == self.success.casefold()
         )
-        successes, trials = numbers.T
-        _require(numeric, (successes <= trials)[:, None], "is more than the row's number of trials")
-        values, numbers = np.array([0.0, 1.0]), np.stack([trials - successes, successes], axis=1)
-    if values is not None:
-        with np.errstate(over="ignore"):
-            return _as_laws(names, arms[:, None], values, numbers * weights)
-    # A row that counts no times must not widen the range of the rewards.
-    counted = np.flatnonzero(weights > 0)
-    # Arm by arm: where a file has both 0 and -0, the order decides which is kept, and saved
-    # results know their arms by these bits.
-    counted = counted[np.argsort(arms[counted], kind="stable")]
-    return _as_laws(names, arms[counted, None], numbers[counted], weights[counted])
 
 
-def _is_reversed(
-    names: list[str], roles: Mapping[int, str], given: _Given, of: Callable[[str], Cells]
-) -> bool:
-    """Say whether, of two columns that nobody named, the first holds the rewards."""
+class Tally(NamedTuple):
+    """Each arm paid each reward so many times. The three arrays broadcast, and NaN is no reward."""
 
-    def holds_numbers(cells: Cells) -> bool:
-        texts = [cells.texts[code] for code in cells.distinct()[:1000]]
-        return 2 * sum(map(is_number, texts)) > sum(not is_missing(text) for text in texts)
-
-    said = {*given, *(name.casefold().removesuffix("s") for name in names)}
-    if said & {"arm", "reward", "counts"} or not holds_numbers(of("arm")):
-        return False
-    if holds_numbers(of("reward")):
-        arm, reward = (at for at, role in roles.items() if role in _SWAPPED)
-        cause = f"the numbers in {columns.listed(names, [arm])} may be arms or rewards"
-        advice = f"arm={columns.typed(names, arm)}; reward={columns.typed(names, reward)}"
-        raise columns.refusal(cause, names, f"Add {advice}, or layout=wide if each is an arm")
-    return True
+    names: list[str]
+    arms: np.ndarray
+    rewards: np.ndarray
+    weights: np.ndarray
 
 
-def _require(cells: Cells, holds: np.ndarray, fault: str) -> None:
-    for row, column in np.argwhere(~holds)[:1]:
-        text = cells.texts[cells.codes[row, column]]
-        raise InputError(f"{cells.place(row)}: the {cells.roles[column]} {quote(text)} {fault}")
+def usual_names(settings: Settings) -> list[str]:
+    """List the roles that no setting fills, and that a column of the same name would."""
+    needed = {"long": ["arm", "reward"], "rows": ["arm"], "wide": []}[settings.layout]
+    filled = {"reward" if role == "counts" else role for role in settings.columns}
+    return [role for role in needed if role not in filled]
 
 
-def wide(table: Table, given: _Given, note: Note) -> NamedDiscrete:
-    """Read a table with a column for each arm, in which an empty cell is no observation."""
-    header = table.names
-    roles, _ = columns.choose(header, given, needed=())
-    cells = table.read(
-        {at: "weight" if roles.get(at) == "weight" else "reward" for at in range(len(header))}
+def _named_columns(table: Table, settings: Settings) -> dict[int, str]:
+    """Give the role of each column that a setting names, or that is named for its role."""
+    roles: dict[int, str] = {}
+    for role, names in settings.columns.items():
+        for name in names:
+            if (at := _find(table, name, role)) in roles:
+                cause = f"{table.listed([at])} is given for both {roles[at]} and {role}"
+                raise table.refusal(cause, "Use each column once")
+            roles[at] = role
+    for role in usual_names(settings):
+        found = [
+            at for at, x in enumerate(table.names) if plain_name(x) == role and at not in roles
+        ]
+        roles |= dict.fromkeys(_at_most_one(table, found, role), role)
+    return roles
+
+
+def _find(table: Table, given: str, role: str) -> int:
+    """Find the column with this name, in any letter case, or else with this number."""
+    names = list(enumerate(table.names))
+    found = [at for at, name in names if name == given]
+    found = found or [at for at, name in names if name.casefold() == given.casefold()]
+    if _at_most_one(table, found, role):
+        return found[0]
+    if re.fullmatch(r"\d{1,9}", given) and 1 <= int(given) <= len(names):
+        return int(given) - 1
+    advice = f"Give {role}= one of these, or a number from 1 to {len(names)}"
+    raise table.refusal(f"there is no column {quote(given)}", advice)
+
+
+def _at_most_one(table: Table, found: list[int], role: str) -> list[int]:
+    if len(found) > 1:
+        advice = f"Choose one by its number, as in {role}={found[0] + 1}"
+        raise table.refusal(f"two columns are named {table.listed(found[:1])}", advice)
+    return found
+
+
+def _long_columns(
+    table: Table, settings: Settings, lacking: list[str], free: list[int]
+) -> list[int]:
+    """Choose a column for each role that lacks one, if the cells leave only one choice."""
+    if len(lacking) < len(free) <= _MOST_TRIED:
+        free = [at for at in free if sum(not is_missing(x) for x in table.cells([at]).texts) > 1]
+    if len(free) != len(lacking):
+        raise table.refusal(f"found no column named {' or '.join(map(repr, lacking))}", _ADVICE)
+    if len(free) == 1 or not any(table.names) or not _holds_rewards(table, free[0], settings):
+        return free
+    if _holds_rewards(table, free[1], settings):
+        advice = f"Add arm={table.typed(free[0])}; reward={table.typed(free[1])}"
+        cause = f"the numbers in {table.listed(free[:1])} may be arms or rewards"
+        raise table.refusal(cause, f"{advice}, or layout=wide if each is an arm")
+    return free[::-1]
+
+
+def _holds_rewards(table: Table, at: int, settings: Settings) -> bool:
+    """Say whether a column has the word of success, or else mostly numbers."""
+    found = [settings.is_reward(x) for x in table.cells([at]).texts if not is_missing(x)]
+    return any(found) if settings.success else 2 * sum(found) > len(found)
+
+
+def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int]]:
+    """Give the role of each column to use, and list the other columns. Note any that are left."""
+    roles, is_named = _named_columns(table, settings), any(table.names)
+    # Under a header, a column with no name is a margin or the row numbers.
+    free = [at for at, name in enumerate(table.names) if at not in roles and (name or not is_named)]
+    if (many := _MANY.get(settings.layout)) and many not in roles.values():
+        cells = table.cells(free)
+        # With `success`, a column that holds only the other word is one of rewards too.
+        paying = cells.codes[:, cells.each(settings.is_reward).any(0)]
+        words = (
+            np.isin(cells.codes, paying) & ~cells.each(is_missing)
+            if settings.success
+            else cells.each(is_value)
+        )
+        if not words.any():
+            raise table.refusal("found no rewards", "If they are two words, add success=WORD")
+        roles |= dict.fromkeys(np.compress(words.any(0), free).tolist(), many)
+    if lacking := [role for role in usual_names(settings) if role not in roles.values()]:
+        left = [at for at in free if at not in roles]
+        roles |= zip(_long_columns(table, settings, lacking, left), lacking, strict=True)
+    unused = [at for at in range(len(table.names)) if at not in roles]
+    if unused or (lacking and is_named):
+        groups = {role: [at for at in roles if roles[at] == role] for role in set(roles.values())}
+        used = "; ".join(f"{table.listed(groups[role])} for {role}" for role in sorted(groups))
+        table.notes.append(f"used {used}" + f". Not used: {table.listed(unused)}" * bool(unused))
+    return roles, [at for at in free if at not in roles]
+
+
+def tally(table: Table, settings: Settings) -> Tally:
+    """Read a table in the layout that the settings name."""
+    doubts.check_quotes(table)
+    roles, unused = _columns(table, settings)
+
+    def of(*wanted: str) -> list[int]:
+        return [at for role in wanted for at in roles if roles[at] == role]
+
+    is_wide, are_counts = settings.layout == "wide", bool(of("trials", "counts"))
+    places = sorted(of("arm")) if is_wide else of("reward", "trials", "counts")
+    arm = None if is_wide else _arm_cells(table, settings, of("arm"), places)
+    paid = table.cells(places, "count" if are_counts else "reward")
+    numbers = _numbers(paid, settings, are_counts)
+    weights = np.ones((len(numbers), 1))
+    if of("weight"):
+        weights = (cells := table.cells(of("weight"), "weight")).numbers(settings.decimal)
+        cells.refuse(~(weights >= 0), "is negative or missing")
+
+    if arm is None:
+        names = [table.names[at] or str(at + 1) for at in places]
+        doubts.check_names(names, lambda at: f"column {places[at] + 1}")
+        doubts.check_end_rows(table, np.arange(len(numbers)), numbers)
+        arms = np.arange(len(names))
+    else:
+        names, arms = arm.texts, arm.codes
+        doubts.check_end_rows(
+            table, arms[:, 0], np.c_[numbers, weights] if of("weight") else numbers
+        )
+        doubts.check_subtotals(arm, numbers[:, 0])
+    if (many := _MANY.get(settings.layout)) and many not in settings.columns:
+        doubts.check_columns(table, places, numbers, many)
+    elif not (many or are_counts or of("weight") or settings.is_unweighted):
+        doubts.check_unweighted(table, unused, arms[:, 0], numbers[:, 0])
+
+    is_empty = np.isnan(numbers[:, :1] if of("trials") else numbers).all(1)
+    if are_counts:
+        numbers, counts = _counts(paid, np.where(is_empty[:, None], 0, numbers), settings.values)
+        weights = weights * counts
+    if many and (marks := [quote(text) for text in paid.texts if text and is_missing(text)]):
+        table.notes.append(f"took {', '.join(marks)} as no observation")
+    table.skip(is_empty, "with no reward")
+    return Tally(names, arms, numbers, weights)
+
+
+def _arm_cells(table: Table, settings: Settings, place: list[int], paying: list[int]) -> Cells:
+    """Read the column of arms, after skipping rows of units (no arm) and remarks (no reward)."""
+    arm, paid = table.cells(place, "arm"), table.cells(paying)
+    is_aside = (np.bincount(arm.codes[:, 0])[arm.codes] == 1) & ~paid.each(bool).any(1)[:, None]
+    if (is_unnamed := arm.each(is_missing)).any():
+        is_aside |= is_unnamed & ~paid.each(settings.is_reward).any(1)[:, None]
+    if is_aside.any():
+        table.skip(is_aside[:, 0], "of units or remarks")
+        arm = table.cells(place, "arm")
+    arm.refuse(~arm.each(bool), "is empty: fill it, or delete the row")
+    doubts.check_names(arm.texts, lambda code: table.place(np.argmax(arm.codes == code)))
+    return arm
+
+
+def _numbers(paid: Cells, settings: Settings, are_counts: bool) -> np.ndarray:
+    def is_likely(numbers: np.ndarray) -> bool:
+        # Trials are whole. So are counts, unless they are shares, whose rows have one total.
+        totals, is_trials = np.nansum(numbers, 1), settings.values is None
+        is_whole = not (numbers % 1 > 0).any() and (is_trials or paid.table.separator == ",")
+        return are_counts and (is_whole or (not is_trials and np.ptp(totals) <= totals.max() / 100))
+
+    return (
+        paid.outcomes(settings.success)
+        if settings.success
+        else paid.numbers(settings.decimal, is_likely)
     )
-    numeric = np.array([is_number(text) for text in cells.texts], bool)[cells.codes].any(axis=0)
-    weight = [at for at in roles if roles[at] == "weight"]
-    chosen = sorted(at for at in roles if roles[at] == "arm") or [
-        at
-        for at in np.flatnonzero(numeric).tolist()
-        if at not in weight and (header[at] or not any(header))
-    ]
-    names = [header[at] or str(at + 1) for at in chosen]
-    if len(chosen) + len(weight) < len(header):
-        note(columns.account(header, dict.fromkeys(chosen, "arm") | roles))
-    check_names(names, lambda arm: f"column {chosen[arm] + 1}")
-
-    for row, label in labelled_summaries(cells):
-        raise InputError(f"{cells.place(row)}: {quote(label)} looks like a summary row: delete it")
-    used = cells.only(chosen)
-    rewards = read_numbers(used, gaps=True)
-    if "arm" not in given:
-        _check_columns(header, chosen, rewards)
-    if marks := [
-        text for code in used.distinct() if (text := used.texts[code]) and is_missing(text)
-    ]:
-        note(f"took {', '.join(map(quote, marks))} as no observation")
-    if len(rewards) > 3 and np.allclose(np.nansum(rewards[:-1], axis=0), rewards[-1], 1e-9, 0):
-        note(f"{cells.place(len(rewards) - 1)} is the sum of those above: if a total, delete it")
-
-    weights = np.ones((len(rewards), 1))
-    if weight:
-        weights = read_numbers(cells.only(weight))
-        _require(cells.only(weight), weights >= 0, "is negative")
-    rows, arms = np.nonzero(~np.isnan(rewards) & (weights > 0))
-    return _as_laws(names, arms, rewards[rows, arms], weights[rows, 0])
 
 
-def _check_columns(header: list[str], chosen: list[int], rewards: np.ndarray) -> None:
-    """Refuse to make an arm of a column of totals, or of the rows' numbers."""
-    doubts = {at: "a summary" for at in chosen if is_summary(header[at])}
-    if len(rewards) > 2 and (np.diff(rewards[:, 0]) == 1).all():
-        doubts[chosen[0]] = "the rows' numbers"
-    for at, what in doubts.items():
-        cause = f"{columns.listed(header, [at])} may be an arm or {what}"
-        raise columns.refusal(cause, header, "List the arms' columns, as in layout=wide; arm=A,B,C")
-
-
-def _as_laws(names: list[str], arms: Any, rewards: Any, weights: Any) -> NamedDiscrete:
-    """Return arms that pay each reward in proportion to its weight. The three arrays broadcast."""
-    values = np.unique(rewards)
-    if len(names) * len(values) > MOST_CHANCES:
-        raise InputError(
-            f"{len(names):,} arms times {len(values):,} distinct rewards is over the limit of "
-            f"{MOST_CHANCES:,}: round the rewards"
-        )
-    places = arms * len(values) + np.searchsorted(values, rewards)
-    counts = np.bincount(places.ravel(), weights.ravel(), len(names) * len(values))
-    counts = counts.reshape(len(names), len(values))
-    with np.errstate(over="ignore"):
-        totals = counts.sum(axis=1, keepdims=True)
-    for arm in np.flatnonzero(totals == 0)[:1]:
-        raise InputError(f"the arm {quote(names[arm])} has no observations: delete it")
-    if not np.isfinite(totals).all():
-        raise InputError("the weights are too large to add up: divide them all by one number")
-    return NamedDiscrete(values, counts / totals, tuple(names))
+def _counts(
+    paid: Cells, numbers: np.ndarray, values: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the rewards, and each row's count of each, from counts or from successes and trials."""
+    paid.refuse(~(numbers >= 0), "is negative or missing")
+    if values is not None:
+        return values, numbers
+    successes, trials = numbers[:, :1], numbers[:, 1:]
+    paid.refuse(numbers % 1 != 0, "is not a whole number: trials= takes counts, not rates")
+    paid.refuse(successes > trials, "is more than the row's number of trials")
+    return np.array([0.0, 1.0]), np.c_[trials - successes, successes]

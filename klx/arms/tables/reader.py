@@ -1,38 +1,60 @@
-"""`from_table`: check the settings, open the source, and hand it to its layout."""
+"""`from_table`: check the settings, open the source, and make arms of its rewards."""
 
+import csv
 import logging
+import numbers
 import os
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from klx._checks import as_floats, quote, require
 from klx._errors import InputError
-from klx._files import read_text
-from klx.arms.tables import columns, layouts
-from klx.arms.tables.cells import FrameTable, Table, TextTable
-from klx.arms.tables.header import find_start
+from klx._files import as_path
+from klx._pytree import pytree, static
+from klx.arms.laws import Discrete
+from klx.arms.tables.cells import FLAGS, MARKS, tidy
+from klx.arms.tables.layouts import Settings, Tally, tally, usual_names
+from klx.arms.tables.sources import file_table, frame_table
 
-MOST_MEGABYTES = 200
-_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+MOST_CHANCES = 50_000_000
+# Each setting, and those that have no meaning beside it.
+_CLASHES = {
+    "layout=wide": ("reward", "trials", "counts"),
+    "layout=rows": ("trials", "counts"),
+    "counts=": ("reward", "trials", "success"),
+    "trials=": ("success",),
+}
 
-Column = str | int
+Name = str | int
+
+
+@pytree
+class NamedDiscrete(Discrete):
+    """Discrete arms that keep the names and the means which their table gave them."""
+
+    names: tuple[str, ...] = static(default=())
+    table_means: tuple[float, ...] = static(default=())
 
 
 def from_table(
-    source: Any,
+    source: str | os.PathLike[str] | pd.DataFrame,
     *,
-    arm: Column | Sequence[Column] | None = None,
-    reward: Column | None = None,
+    arm: Name | Sequence[Name] | None = None,
+    reward: Name | Sequence[Name] | None = None,
     layout: str = "long",
-    weight: Column | None = None,
-    trials: Column | None = None,
-    counts: str | Sequence[Column] | None = None,
+    weight: Name | None = None,
+    trials: Name | None = None,
+    counts: str | Sequence[Name] | None = None,
     values: str | Sequence[float] | None = None,
     header: bool | str | None = None,
-) -> layouts.NamedDiscrete:
+    success: str | None = None,
+    better: str = "higher",
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> NamedDiscrete:
     """Arms that each pay one of their own rewards in a table, drawn with replacement.
 
     A column is given by its name, or by its number from 1; a name in the header wins over a
@@ -40,22 +62,31 @@ def from_table(
     are left out are named in a warning, on the logger `klx`.
 
     Args:
-        source: The path of a UTF-8 file of at most 200 MB, or a pandas `DataFrame`.
+        source: The path of a file of at most 200 MB, or a pandas `DataFrame`. The name's ending
+            gives the format: a spreadsheet, Parquet, JSON lines, or else UTF-8 text. The last two
+            may be compressed.
         arm: The column that names each row's arm; by default, the one called `arm`. In the wide
             layout, the columns that are arms; by default, all that hold numbers.
-        reward: The column of rewards, which are numbers, true and false, or yes and no; by
-            default, the one called `reward`.
-        layout: "long" if each row names its arm, or "wide" if each arm has a column.
-        weight: A column that says how many times each row counts.
+        reward: The column of rewards, which are numbers, percentages, or yes and no; by default,
+            the one called `reward`. In the rows layout, the columns of rewards; by default, all
+            that hold numbers.
+        layout: "long" if each row is a reward, "wide" if each arm has a column, or "rows" if each
+            arm has a row.
+        weight: A column that says how many times each row counts, or "none".
         trials: A column of numbers of trials. `reward` then counts the successes among them.
         counts: Columns that say how often each of `values` was paid, in place of `reward`.
         values: The reward that each column of `counts` stands for.
         header: Whether a file's first row names its columns: True or "yes", False or "no". By
             default, its contents decide.
+        success: The word that pays 1, where the rewards are two words. The other pays 0.
+        better: "higher", or "lower" if less is better. An arm then pays 1 - x for each of its
+            numbers x if all are in [0, 1], and else -x. Regret is in the table's units either way.
+        decimal: The decimal mark, "point" or "comma". By default, it is the one that fits.
+        sheet: The name of a spreadsheet's sheet. By default, it is the first.
 
     Returns:
         `Discrete` arms, in the order in which the table first names them. Their attribute `names`
-            is a tuple of those names.
+            is a tuple of those names, and `table_means` is a tuple of their means in the table.
 
     Examples:
         >>> import pandas as pd
@@ -64,69 +95,80 @@ def from_table(
         >>> arms.names, arms.means
         (('plain', 'bold'), array([0.03, 0.05]))
     """
-    if str(layout).lower() not in ("long", "wide"):
-        raise InputError(f"layout must be long or wide, not {quote(layout)}")
-    if header is not None and str(header).lower() not in _ANSWERS:
-        raise InputError(f"header must be yes or no, not {quote(header)}")
-    header = _ANSWERS.get(str(header).lower())
-    is_wide = layout.lower() == "wide"
-    given = _columns(is_wide, arm=arm, reward=reward, trials=trials, counts=counts, weight=weight)
-    paid = _values(values, given.get("counts"))
+    layout = _choice(layout, "layout", ("long", "wide", "rows"))
+    is_lower = _choice(better, "better", ("higher", "lower")) == "lower"
+    has_header = None if header is None else bool(FLAGS[_choice(header, "header", FLAGS)])
+    is_unweighted = str(weight).strip().lower() == "none" and weight is not None
+    given = {"arm": arm, "reward": reward, "trials": trials, "counts": counts, "success": success}
+    columns = _columns(layout, given | {"weight": None if is_unweighted else weight})
+    (word,) = columns.pop("success", [None])
+    mark = None if decimal is None else _choice(decimal, "decimal", MARKS)
+    paid = _values(values, columns.get("counts"))
+    settings = Settings(layout, columns, paid, word, mark, is_unweighted)
     # The names that the header should have. A number may be a place, so it cannot be looked for.
-    wanted = [name for names in given.values() for name in names if not name.isdecimal()]
-    defaults = [] if is_wide else ["arm"] if "counts" in given else ["arm", "reward"]
-    defaults = [name for name in defaults if name not in given]
+    wanted = [name for names in columns.values() for name in names if not name.isdecimal()]
+    wanted += usual_names(settings)
 
-    path = expanded(source) if isinstance(source, str | os.PathLike) else None
-    text = None if path is None else read_text(path, MOST_MEGABYTES)
-    where = "" if path is None else f"{path}: "
-    notes: list[str] = []
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"a table is a path or a pandas DataFrame, not {quote(source)}")
+    path = None if isinstance(source, pd.DataFrame) else as_path(source)
+    if path and not os.path.isfile(path):
+        raise InputError(f"there is no file {str(path)!r}")
+    where, sheet = f"{path}: " if path else "", None if sheet is None else _one(sheet, "sheet")
     try:
-        table: Table
-        if text is None:
-            table = FrameTable(source, wanted + defaults)
-        else:
-            start = find_start(text, wanted, defaults, header, is_wide)
-            table = TextTable(text, start, notes.append)
-        if is_wide:
-            arms = layouts.wide(table, given, notes.append)
-        else:
-            arms = layouts.long(table, given, paid, notes.append)
+        is_long = layout == "long"
+        table = (
+            file_table(path, sheet, wanted, has_header, is_long)
+            if path
+            else frame_table(source, wanted)
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            arms = _as_arms(tally(table, settings), is_lower)
     except InputError as error:
         raise InputError(f"{where}{error}") from None
     # Only now, so that a refusal is the one line that is printed.
-    for note in notes:
+    for note in dict.fromkeys(table.notes):
         logging.getLogger("klx").warning("%s%s", where, note)
     return arms
 
 
-def expanded(path: str | os.PathLike[str]) -> Path:
-    """Return a path with the home folder in place of a leading `~` or `~user`."""
-    try:
-        return Path(path).expanduser()
-    except (RuntimeError, ValueError):
-        raise InputError(
-            f"found no home folder for {quote(str(path))}: write the path in full"
-        ) from None
+def _choice(given: object, setting: str, known: Collection[str]) -> str:
+    if (word := str(given).strip(' "').lower()) not in known:
+        words = "yes or no" if known is FLAGS else " or ".join(known)
+        raise InputError(f"{setting} must be {words}, not {quote(given)}")
+    return word
 
 
-def _columns(is_wide: bool, **settings: Any) -> dict[str, list[str]]:
+def _one(given: object, setting: str) -> str:
+    """Return a name or a number as text, without the double quotes around it."""
+    if not isinstance(given, str | numbers.Real | tuple) or not tidy(str(given)):
+        raise InputError(f"{setting} must be a name or number, not {quote(given)}")
+    return re.sub(r'^"(.+)"$', r"\1", tidy(str(given)))
+
+
+def _several(given: object, setting: str) -> list[str]:
+    """Return the entries of a list, or of text such as `dull, "fair, at best", funny`."""
+    if isinstance(given, str):
+        given = next(csv.reader([tidy(given)], skipinitialspace=True))
+    entries = list(given) if isinstance(given, Iterable) else [given]
+    return [_one(entry, setting) for entry in entries or [""]]
+
+
+def _columns(layout: str, settings: dict[str, object]) -> dict[str, list[str]]:
     """Return the columns that each setting names, refusing settings that do not go together."""
-    lists = ("counts", "arm") if is_wide else ("counts",)
+    lists = ("counts", {"wide": "arm", "rows": "reward"}.get(layout))
     given = {
-        name: columns.several(value, name) if name in lists else [columns.one(value, name)]
+        name: _several(value, name) if name in lists else [_one(value, name)]
         for name, value in settings.items()
         if value is not None
     }
-    for name in ("reward", "trials", "counts"):
-        if name in given and is_wide:
-            raise InputError(f"layout=wide has rewards in every arm's column: leave out {name}=")
-        if name in given and name != "counts" and "counts" in given:
-            raise InputError(f"counts= says all that was paid: leave out {name}=")
+    for chosen in (f"layout={layout}", *(f"{name}=" for name in given)):
+        for name in given.keys() & _CLASHES.get(chosen, ()):
+            raise InputError(f"{name}= has no meaning beside {chosen}: leave out {name}=")
     return given
 
 
-def _values(values: Any, counts: list[str] | None) -> np.ndarray | None:
+def _values(values: str | Sequence[float] | None, counts: list[str] | None) -> np.ndarray | None:
     if values is None and counts is None:
         return None
     if values is None or counts is None:
@@ -146,3 +188,29 @@ def _values(values: Any, counts: list[str] | None) -> np.ndarray | None:
             "and put a name that holds a comma in double quotes"
         )
     return paid
+
+
+def _as_arms(found: Tally, is_lower: bool) -> NamedDiscrete:
+    """Make arms that pay each reward in proportion to its weight."""
+    names, (arms, rewards, weights) = found.names, np.broadcast_arrays(*found[1:])
+    # A row that counts no times must not widen the range. Values that were listed all stay.
+    kept = ~np.isnan(rewards) & ((weights > 0) | (found.rewards.ndim == 1))
+    values, places = np.unique(rewards[kept] + 0.0, return_inverse=True)
+    if len(names) * len(values) > MOST_CHANCES:
+        raise InputError(
+            f"{len(names):,} arms times {len(values):,} distinct rewards is over the limit of "
+            f"{MOST_CHANCES:,}: round the rewards"
+        )
+    counts = np.bincount(arms[kept] * len(values) + places, weights[kept], len(names) * len(values))
+    counts = counts.reshape(len(names), len(values))
+    totals = counts.sum(axis=1, keepdims=True)
+    for arm in np.flatnonzero(totals == 0)[:1]:
+        raise InputError(f"the arm {quote(names[arm])} has no observations: delete it")
+    if not np.isfinite(totals).all():
+        raise InputError("the weights are too large to add up: divide them all by one number")
+    chances = counts / totals
+    means = tuple(Discrete(values, chances).means.tolist())
+    if is_lower:
+        top = 1 if values[0] >= 0 and values[-1] <= 1 else 0
+        values, chances = top - values[::-1], chances[:, ::-1]
+    return NamedDiscrete(values, chances, tuple(names), means)
