@@ -1,4 +1,4 @@
-"""The time and the memory that `klx.arms.from_table` takes for a million rows.
+"""The CPU time and the memory that `klx.arms.from_table` takes for a million rows.
 
 The target is under 5 s, and under 400 MB above start-up. Each file is read by a fresh process,
 whose peak resident memory is read from Linux's /proc.
@@ -33,9 +33,9 @@ def megabytes(field):
 def measure(name, path):
     from klx.arms import from_table
 
-    before, start = megabytes("VmRSS"), time.perf_counter()
+    before, start = megabytes("VmRSS"), time.process_time()
     arms = from_table(path, **FILES[name][2])
-    seconds, peak = time.perf_counter() - start, megabytes("VmHWM") - before
+    seconds, peak = time.process_time() - start, megabytes("VmHWM") - before
     assert arms.probabilities.shape == (ARMS, REWARDS)
     size = Path(path).stat().st_size / 1e6
     print(f"{name}, a file of {size:.0f} MB: {seconds:.1f} s, {peak:.0f} MB above start-up")

@@ -46,7 +46,9 @@ def _summary(row: np.ndarray, others: np.ndarray, may_be_mean: bool) -> str | No
     """Say whether a row is the "sum" or the "mean" of others, but for rounding."""
     row, others = row[~np.isnan(row)], others[:, ~np.isnan(row)]
     total, count = np.nansum(others, 0), np.maximum((~np.isnan(others)).sum(0), 1)
-    is_sum, is_mean = np.isclose(row, total, 1e-3, 0), np.isclose(row, total / count, 1e-2, 0)
+    mean = total / count
+    deviation = np.sqrt(np.nansum((others - mean) ** 2, 0) / count)
+    is_sum, is_mean = np.isclose(row, total, 1e-3, 0), np.isclose(row, mean, 1e-9, deviation / 50)
     # A number that only repeats one above it shows nothing.
     is_new = (others != row).all(0) & (row != 0) & (is_sum | is_mean).all()
     return "sum" if (is_sum & is_new).any() else "mean" if may_be_mean and is_new.any() else None
@@ -113,7 +115,8 @@ def check_unweighted(
     for at in unused if is_tallied else ():
         cells = table.cells([at])
         is_row_numbers = cells.texts in ([str(i + x) for i in range(len(arms))] for x in (0, 1))
-        if cells.each(lambda text: is_number(text) and text[0] != "-").all() and not is_row_numbers:
+        are_counts = cells.each(lambda text: is_number(text) and text[0] != "-").all()
+        if are_counts and len(cells.texts) > 1 and not is_row_numbers:
             cause = (
                 f"no arm has a reward twice, so {table.listed([at])} may say how often each came"
             )

@@ -121,16 +121,14 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
     free = [at for at, name in enumerate(table.names) if at not in roles and (name or not is_named)]
     if (many := _MANY.get(settings.layout)) and many not in roles.values():
         cells = table.cells(free)
-        # With `success`, a column that holds only the other word is one of rewards too.
-        paying = cells.codes[:, cells.each(settings.is_reward).any(0)]
-        words = (
-            np.isin(cells.codes, paying) & ~cells.each(is_missing)
-            if settings.success
-            else cells.each(is_value)
-        )
-        if not words.any():
+        is_paid, is_word = cells.each(settings.is_reward).any(0), ~cells.each(is_missing)
+        if not is_paid.any():
             raise table.refusal("found no rewards", "If they are two words, add success=WORD")
-        roles |= dict.fromkeys(np.compress(words.any(0), free).tolist(), many)
+        if settings.success:  # A column may hold the other word alone.
+            is_paid |= [
+                len(set(x[own])) == 1 for x, own in zip(cells.codes.T, is_word.T, strict=True)
+            ]
+        roles |= dict.fromkeys(np.compress(is_paid, free).tolist(), many)
     if lacking := [role for role in usual_names(settings) if role not in roles.values()]:
         left = [at for at in free if at not in roles]
         roles |= zip(_long_columns(table, settings, lacking, left), lacking, strict=True)
@@ -202,16 +200,15 @@ def _arm_cells(table: Table, settings: Settings, place: list[int], paying: list[
 
 def _numbers(paid: Cells, settings: Settings, are_counts: bool) -> np.ndarray:
     def is_likely(numbers: np.ndarray) -> bool:
-        # Trials are whole. So are counts, unless they are shares, whose rows have one total.
-        totals, is_trials = np.nansum(numbers, 1), settings.values is None
-        is_whole = not (numbers % 1 > 0).any() and (is_trials or paid.table.separator == ",")
-        return are_counts and (is_whole or (not is_trials and np.ptp(totals) <= totals.max() / 100))
+        is_whole, totals = not (numbers % 1 > 0).any(), np.nansum(numbers, 1)
+        if settings.values is None:
+            return are_counts and is_whole and not (numbers[:, 0] > numbers[:, 1]).any()
+        # Counts are whole, unless they are shares, whose rows have one total.
+        return np.ptp(totals) <= totals.max() / 100 or (is_whole and paid.table.separator == ",")
 
-    return (
-        paid.outcomes(settings.success)
-        if settings.success
-        else paid.numbers(settings.decimal, is_likely)
-    )
+    if settings.success:
+        return paid.outcomes(settings.success)
+    return paid.numbers(settings.decimal, is_likely)
 
 
 def _counts(

@@ -3,6 +3,7 @@
 import collections
 import csv
 import io
+import itertools
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -51,8 +52,7 @@ def file_table(
         if ending in _SPREADSHEETS:
             grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False)
         elif set(_JSON_LINES) & {x.lower() for x in path.suffixes[-1 - (ending in _COMPRESSED) :]}:
-            exactly = {"dtype": False, "convert_dates": False, "precise_float": True}
-            records = pd.read_json(_text_of(path), lines=True, **exactly)
+            records = pd.read_json(_text_of(path), lines=True, dtype=False, precise_float=True)
             return frame_table(records.set_axis(records.index + 1), wanted, "record")
         else:
             grid, separator = _read_csv(_text_of(path), wanted)
@@ -84,7 +84,7 @@ def _text_of(path: Path) -> io.TextIOWrapper:
 
 def _read_csv(text: io.TextIOWrapper, wanted: Collection[str]) -> tuple[pd.DataFrame, str]:
     """Read every line as a row, by the separator that best cuts out the wanted names or numbers."""
-    top = [line for _, line in zip(range(_ROWS_SEARCHED), text, strict=False)]
+    top = list(itertools.islice(text, _ROWS_SEARCHED))
     raw = {x: list(csv.reader(top, delimiter=x, skipinitialspace=True)) for x in _SEPARATORS}
     samples = {x: [cells for cells in map(_trimmed, rows) if cells] for x, rows in raw.items()}
     cut = {x: [cells for cells in rows if len(cells) > 1] for x, rows in samples.items()}
@@ -141,13 +141,10 @@ def _from_header_on(
         advice = "separate the cells by commas, semicolons, tabs or bars"
         raise InputError(f"found no header and no rows of two or more cells: {advice}")
     width = max(widths, key=lambda width: (widths[width], width))
-    found = _names_found(rows, wanted if header is not False else ())
-    at, header = (
-        (found.index(max(found)), True) if any(found) else _start(rows, width, header, is_long)
-    )
-    if header is None:
-        advice = "add header=yes or header=no"
-        raise InputError(f"{table.place(at)} may be the header or a row of data: {advice}")
+    if header is not False and any(found := _names_found(rows, wanted)):
+        at, header = found.index(max(found)), True
+    else:
+        at, header = _start(table, rows, width, header, is_long)
     table.names = rows[at] if header else [""] * (width if is_long else max(widths))
     table.skip(np.arange(len(grid)) < at, "above the table")
     table.rows = table.rows.iloc[int(header) :]
@@ -161,17 +158,24 @@ def _from_header_on(
 
 
 def _start(
-    rows: list[list[str]], width: int, header: bool | None, is_long: bool
-) -> tuple[int, bool | None]:
-    """Find a table's first row by shape alone, and say whether it is a header; None if unsure."""
+    table: Table, rows: list[list[str]], width: int, header: bool | None, is_long: bool
+) -> tuple[int, bool]:
+    """Find a table's first row by shape alone, and say whether it is a header."""
     full = [at for at, cells in enumerate(rows) if len(cells) >= width]
-    top = next((at for at in full if _is_data(rows, at)), full[0] + 1)
+    top = next((at for at in full if _is_data(rows, at)), len(rows))
+    if not any(map(is_value, itertools.chain(*rows[top:]))):
+        top = min(top, full[0] + 1)  # Among words alone, a title cannot be told from a row.
+    above = [at for at in full if at < top]
     # Decimal commas that lack their quotes make the rows wider than the header just above them.
-    above = [at for at in range(top) if rows[at][1:] and not _is_data(rows, at)]
+    is_close = 0 < top < len(rows) and table.rows.index[top - 1] + 1 == table.rows.index[top]
+    if is_close and rows[top - 1][1:] and not _is_data(rows, top - 1):
+        above.append(top - 1)
     if header or (above and header is None):
-        return max(above or full[:1], key=lambda at: (sum(map(bool, rows[at])), at)), True
+        filled = {at: sum(not is_missing(x) for x in rows[at]) for at in above[::-1] or [top]}
+        return max(filled, key=filled.__getitem__), True
     if header is None and (not is_long or _may_be_header(rows[top:])):
-        return top, None
+        advice = "add header=yes or header=no"
+        raise InputError(f"{table.place(top)} may be the header or a row of data: {advice}")
     return next(at for at, x in enumerate(rows) if at in full or any(map(is_number, x))), False
 
 

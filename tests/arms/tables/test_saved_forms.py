@@ -1,5 +1,9 @@
-"""A CSV of rewards, as spreadsheets save it."""
+"""One table of rewards, in each format and as spreadsheets save it."""
 
+import io
+import sys
+
+import pandas as pd
 import pytest
 
 import klx
@@ -42,7 +46,10 @@ def read(tmp_path):
     ],
 )
 def test_as_saved(text, read):
-    arms = read(text)
+    check(read(text))
+
+
+def check(arms):
     assert arms.names == ("old page", "new")
     assert arms.values.tolist() == [-1250.5, 0.125, 0.5, 1]
     assert arms.probabilities.tolist() == [[0, 1 / 2, 1 / 2, 0], [1 / 3, 0, 0, 2 / 3]]
@@ -52,19 +59,18 @@ def test_as_saved(text, read):
     ("text", "cause"),
     [
         ("", "no header"),
-        (CLEAN.replace("arm,reward", "variant,clicks,day"), "column named 'arm'"),
+        ("variant,clicks,day\na,1,2\nb,0,3\n", "column named 'arm'"),
         (CLEAN.replace("arm,reward", "arm,reward,reward"), "two columns"),
         ("arm,reward\n", "at least 2 arms"),
-        (CLEAN.replace("0.5\n", "0,5\n"), "line 2 has 3 cells.*decimal comma"),
-        (CLEAN.replace("0.5\n", "\n"), "line 2 has no reward"),
-        (CLEAN.replace("0.5\n", "NaN\n"), "line 2.*not a number"),
-        (CLEAN.replace("0.5\n", "50%\n"), "line 2.*not a number"),
+        (CLEAN.replace("0.5\n", "0,5\n"), "line 2.*past the table's 2 columns.*decimal comma"),
+        (CLEAN.replace("0.5\n", "#DIV/0!\n"), "line 2.*not a number"),
+        (CLEAN.replace("0.5\n", "50%\n"), "line 3.*among percentages"),
         (CLEAN.replace("0.5\n", "1e999\n"), "line 2.*too large"),
         (CLEAN.replace("0.125", '"0,125"'), "line 4.*another decimal mark"),
-        ("arm;reward\na;2\nb;1.234\n", "line 3.*may be 1.234 or 1234"),
-        ('arm,reward\na,2\nb,"1,234"\n', "line 3.*may be 1.234 or 1234"),
+        ("arm;reward\na;2\nb;1.234\n", "line 3.*decimals or thousands"),
+        ('arm,reward\na,2\nb,"1,234"\n', "line 3.*decimals or thousands"),
         (CLEAN + "NEW,1\n", "line 7.*letter case"),
-        (CLEAN + "Total,3\n", "line 7.*summary row"),
+        (CLEAN + "Total,-1247.9\n", "line 7 is the sum"),
     ],
 )
 def test_what_is_ambiguous_is_named(text, cause, read):
@@ -75,3 +81,34 @@ def test_what_is_ambiguous_is_named(text, cause, read):
 def test_other_encodings_are_refused(read):
     with pytest.raises(klx.InputError, match="save it as UTF-8"):
         read(CLEAN, "utf-16")
+
+
+SAVERS = {
+    ".csv.gz": pd.DataFrame.to_csv,
+    ".CSV.ZIP": pd.DataFrame.to_csv,
+    ".tsv.xz": lambda frame, path: frame.to_csv(path, sep="\t", index=False),
+    ".jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    ".jsonl.bz2": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    ".parquet": pd.DataFrame.to_parquet,
+    ".xlsx": lambda frame, path: frame.to_excel(path, startrow=2, startcol=1),
+}
+
+
+@pytest.mark.parametrize("ending", SAVERS)
+def test_the_ending_chooses_the_format(ending, tmp_path):
+    assert ending.lower() in klx.arms.tables.ENDINGS
+    SAVERS[ending](pd.read_csv(io.StringIO(CLEAN)), path := tmp_path / f"rewards{ending}")
+    check(klx.arms.from_table(path))
+    path.write_bytes(path.read_bytes()[:25])
+    with pytest.raises(klx.InputError, match=r"cannot be read as .*\S$"):
+        klx.arms.from_table(path)
+
+
+def test_a_sheet_is_chosen_by_name_and_a_missing_reader_is_named(tmp_path, monkeypatch):
+    with pd.ExcelWriter(path := tmp_path / "rewards.xlsx") as book:
+        pd.DataFrame({"about": ["a trial"]}).to_excel(book, sheet_name="Notes")
+        pd.read_csv(io.StringIO(CLEAN)).to_excel(book, sheet_name="Data")
+    check(klx.arms.from_table(path, sheet="Data"))
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(klx.InputError, match="pip install openpyxl"):
+        klx.arms.from_table(path)

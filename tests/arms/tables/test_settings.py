@@ -1,6 +1,7 @@
 """Settings, refusals and notes for tables of rewards."""
 
 import csv
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
 from klx.arms import from_table
-from klx.arms.tables import cells, layouts, names
+from klx.arms.tables import cells, doubts, reader, sources
 from klx.specs.recipes import Reader
 
 TRIALS = "arm=1; reward=won; trials=n"
@@ -50,6 +51,32 @@ def read(tmp_path):
         ("day,a,b\nMon,1,NA\nTue,0,1\n", "layout=wide"),
         (",a,b\n0,1,\n1,0,1\n", "layout=Wide"),
         ("t,a,b,c\n1,1,1,9\n2,0,1,9\n3,,1,9\n", "layout=wide; arm=a,b"),
+        ("page,paid\na,Y\na,N\nb,y\n", ""),
+        ("a,Y\na,N\nb,Y\n", ""),
+        ("page,paid\na,50 %\nb,100%\n", ""),
+        ("page,paid\na,5e-1\nb,1\n", "better=higher"),
+        ("page,paid,remark\na,.5,seen\nb,1,seen\n", ""),
+        ("page,paid\na,.5\nb,1\nSource: a survey\n", ""),
+        ("page,paid\na,\na,.5\nb,null\nb,1\n", ""),
+        ("page,end\na,left\na,Bought\nb,bought\nb,NA\n", "success=bought"),
+        ("end,page\nleft,a\nbought,a\nbought,b\n", "success=bought"),
+        ("a,left\na,bought\nb,bought\n", "success=bought"),
+        ("day,a,b\nMon,won,won\nTue,lost,\n", "layout=wide; success=won"),
+        ("model,x,y\na,won,lost\nb,won,\n", "layout=rows; success=won"),
+        ("model,x,y,remark\na,1,0,new\nb,,1,old\n", "layout=rows; arm=model"),
+        ("model,2020,2021,size\na,1,0,7\nb,1,1,70\n", "layout=rows; arm=model; reward=2020,2021"),
+        ("x,y,model\n1,0,a\n1,1,b\n", "layout=rows"),
+        ("arm,reward,x\na,1,7\na,0,3\nb,1,5\n", "weight=none"),
+        ("row,arm,reward\n1,a,1\n2,a,0\n3,b,1\n", ""),
+        ("page,won,n\na,1,2\na,NA,9\nb,3,3\n", TRIALS),
+        ("arm;reward\na;0.500\nb;1.000\n", ""),
+        ("arm;reward\na;1.000\na;0\nb;1.000\n", "decimal=point"),
+        (
+            'film,bad,good\na,"1,200",1200\nb,0,5\n',
+            "counts=bad,good; values=0,1",
+        ),
+        ("a,b\n-,-\n1,1\n0,1\n", "layout=wide"),
+        ("page;won;n\na;500;1.000\nb;3;3\n", TRIALS),
         ("a,b,n\n1,1,3\n0,,1\n0,1,2\n", "layout=wide; weight=n"),
     ],
 )
@@ -61,7 +88,7 @@ def test_settings(text, settings, read):
     ("text", "settings", "cause"),
     [
         ("A,B\n1,0\n0,1\n", "", "'A', 'B'. Add arm=A; reward=B, or layout=wide"),
-        ("page,paid\na,0,5\nb,1,5\n", "", "line 2 has 3 cells.*decimal comma"),
+        ("page,paid\na,0,5\nb,1,5\n", "", "line 2.*past the table's 2 columns.*decimal comma"),
         (PLAIN, "header=maybe", "yes or no"),
         (PLAIN, "arm=page", "no column 'page'. The columns are 'arm', 'reward'"),
         (PLAIN, "arm=0", "number from 1 to 2"),
@@ -81,17 +108,36 @@ def test_settings(text, settings, read):
         ("page,won,n\na,1,2\nb,3,2\n", TRIALS, "line 3.*more than"),
         ("page,won,n\na,0.03,200\nb,1,2\n", TRIALS, "line 2.*not rates"),
         ("page,won,n\na,-1,2\nb,1,2\n", TRIALS, "line 2.*negative"),
-        ("page,won,n\na,1,2\nb,1,2\nTotal,2,4\n", TRIALS, "line 4.*summary"),
+        ("page,won,n\na,1,2\nb,1,2\nTotal,2,4\n", TRIALS, "line 4 is the sum"),
         ("1,31,oops\n2,31,3\n3,50,4\n", "arm=2; reward=3", "header=yes or header=no"),
         ("1,2\n0,1\n", "layout=wide", "header=yes or header=no"),
-        ("t,a,b\n1,1,1\n2,0,1\n3,0,1\n", "layout=wide", "'t' may be.*arm=A,B,C"),
-        ("a,b,Total\n1,1,2\n", "layout=wide", "'Total' may be an arm or a summary"),
-        ("day,a,b\nMon,1,1\nTotal,1,1\n", "layout=wide", "line 3.*summary"),
+        ("t,a,b\n1,1,1\n2,0,1\n3,0,1\n", "layout=wide", "'t' may hold.*arm=a,b"),
+        ("a,b,Total\n1,1,2\n", "layout=wide", "'Total' may hold rewards or the sum.*arm=a,b"),
+        ("a,id,b\n1,907,0\n0,112,1\n", "layout=wide", "'id' may hold.*arm=a,b"),
+        ("m,x,y,z\na,1,2,1.5\nb,2,7,4.5\nc,0,1,.5\n", "layout=rows", "the mean.*reward=x,y"),
+        ("m,year,x,y\na,2019,1,2\nb,2024,2,7\n", "layout=rows", "'year' may hold.*reward=x,y"),
+        ("m,2020,2021\na,1,2\nb,2,7\n", "layout=rows", "header=yes or header=no"),
+        ("page,0\na,1\na,0\nb,1\nb,1\n", "", "line 1 may be the header"),
+        ("page,paid\na,$5\nb,7 €\n", "", "line 2.*currency sign: remove"),
+        ("page,paid\na,5%\nb,7\n", "", "line 3.*among percentages"),
+        ("page,end\na,won\nb,lost\n", "", "line 2.*success=WORD"),
+        ("page,end\na,won\nb,lost\nb,drew\n", "success=won", "line 4.*neither 'won' nor 'lost'"),
+        ("arm,reward\na,won\nb,lost\n", "success=win", "no reward is 'win'"),
+        ("page,paid\na,1\nb,NA\n", "", "'b' has no observations"),
+        ("film\tx\ty\na\t1\t2.125\nb\t3\t9\n", "counts=x,y; values=0,1", "line 2.*decimal=point"),
+        ("page,won,n\na,1,\nb,1,2\n", TRIALS, "line 2.*missing"),
+        (PLAIN, "better=less", "higher or lower"),
+        (PLAIN, "sheet=First", "only a spreadsheet"),
+        (PLAIN, "trials=2; success=won", "leave out success="),
+        (PLAIN + "a.,1\n", "", "line 6: the arms 'a' and 'a.'"),
+        ('arm,reward,x\na,1,"one\nb,0,two"\nb,1,\n', "", "line 2 has a quote that takes in"),
+        ("a,b\n1,0\n0,1\n1,1\n2,2\n", "layout=wide", "line 5 is the sum"),
+        ("day,a,b\nMon,1,1\nTue,2,0\nTotal,3,1\n", "layout=wide", "line 4 is the sum"),
         ("a,a\n1,0\n", "layout=wide", "have one name"),
-        ("x,arm,reward\n,1,0\n,1,1\n,2,1\nTotal,4,2\n", "", "line 5: 'Total'.*summary"),
-        (PLAIN + "Max,1\n", "", "line 6: 'Max'.*summary"),
-        (PLAIN.replace("a,0", "Total,1\na,0"), "", "line 3: 'Total'.*summary"),
-        (PLAIN + 'b,"1\n' + "b,1\n" * 40_000, "", "line 6.*quote"),
+        ("x,arm,reward\n,1,0\n,1,1\n,2,1\nTotal,4,2\n", "", "line 5 is the sum"),
+        (PLAIN + "Moyenne,0.75\nMax,1\n", "", "line 6 is the mean"),
+        (PLAIN.replace("a,1", "合計,3\na,1"), "", "line 2 is the sum"),
+        (PLAIN + 'b,"1\n' + "b,1\n" * 40_000, "", "row 5.*open quote"),
     ],
     ids=lambda value: value[:30],
 )
@@ -105,16 +151,16 @@ def test_refusals_are_one_line(text, settings, cause, read, caplog):
 @pytest.mark.parametrize(
     ("text", "settings", "note"),
     [
-        ("A title\n" + PLAIN, "", "1 line above the table: 1"),
-        (PLAIN + PLAIN, "", "1 line of headers: 6"),
-        (PLAIN.replace("reward\n", "reward\n,(EUR)\n"), "", "1 line of units: 2"),
-        (PLAIN + "Max,1\nMax,0\nTotal,1\nTotal,0\n", "", "'Max' (line 6), 'Total' (line 8)"),
-        ("arm,reward\nAnna,1\nMax,0\n", "", "'Max' (line 3)"),
-        (PLAIN + "a.,1\n", "", "'a' and 'a.' are read as two arms"),
-        ('arm,reward,x\na,1,"one\nb,0,two"\nb,1,\n', "", "one row of lines 2 to 3"),
-        ("arm,reward,Impressions\na,1,9\nb,0,9\n", "", "add trials=Impressions"),
+        ("A title\n" + PLAIN, "", "1 row above the table, from line 1"),
+        (PLAIN + PLAIN, "", "1 row of the header again, from line 6"),
+        (
+            PLAIN.replace("reward\n", "reward\n,(EUR)\n"),
+            "",
+            "1 row of units or remarks, from line 2",
+        ),
+        (PLAIN + "a,NA\nb,\n", "", "2 rows with no reward, from line 6"),
+        ("arm,reward,views\na,1,9\nb,0,9\n", "", "Not used: 'views'\n"),
         ("a,b\n1,NA\n0,1\n", "layout=wide", "'NA' as no observation"),
-        ("a,b\n1,0\n0,1\n1,1\n2,2\n", "layout=wide", "line 5 is the sum"),
     ],
 )
 def test_nothing_happens_in_silence(text, settings, note, read, caplog):
@@ -146,12 +192,35 @@ def test_an_unknown_home_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(cells, "MOST_CELLS"), (layouts, "MOST_CHANCES"), (names, "MAX_ARMS")]
+    ("module", "limit"), [(cells, "MOST_CELLS"), (reader, "MOST_CHANCES"), (doubts, "MAX_ARMS")]
 )
 def test_limits(module, limit, read, monkeypatch):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(klx.InputError, match="over the limit of 1"):
         read(PLAIN)
+
+
+def test_the_size_of_a_file_is_limited_also_when_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_MEGABYTES", 1)
+    text = (PLAIN + "a,1\n" * 300_000).encode()
+    for name, data in [("t.csv", text), ("t.csv.gz", gzip.compress(text))]:
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(klx.InputError, match="over the limit of 1 MB"):
+            from_table(tmp_path / name)
+
+
+def test_rewards_that_vary_little_are_not_taken_for_their_mean(read):
+    assert read("a,b\n1000,2001\n1002,2005\n1003.5,2000\n1001,2004\n", "layout=wide")["b"] == 2002.5
+
+
+def test_a_name_never_makes_a_row_a_total(read):
+    assert [*read(PLAIN + "Total,1\nMax,0\n")] == ["a", "b", "Total", "Max"]
+
+
+@pytest.mark.parametrize(("rewards", "paid"), [((20, 90), (-20, -90)), ((0.25, 1), (0.75, 0))])
+def test_less_is_better(rewards, paid):
+    arms = from_table(pd.DataFrame({"arm": [*"ab"], "reward": rewards}), better="lower")
+    assert (arms.table_means, tuple(arms.means)) == (rewards, paid)
 
 
 def test_data_frames():
@@ -162,21 +231,21 @@ def test_data_frames():
         (frame.astype({"reward": "float32"}).reindex(range(5)), {}),
         (frame.set_axis([0, 1], axis=1), {"arm": 0, "reward": 1}),
         (frame.set_index("arm"), {}),
+        (frame.assign(reward=[1, 0, np.nan, 1]), {}),
         (pd.DataFrame({"b": [0, 1], "a": [1, np.nan]}), {"layout": "wide"}),
     ]
     for table, settings in tables:
         arms = from_table(table, **settings)
         assert (arms.names, arms.means.tolist()) == (("b", "a"), [0.5, 1])
-    totals = pd.DataFrame({"a": [1, 1], "b": [0, 0]}, ["Monday", "Total"])
+    totals = pd.DataFrame({"a": [1, 5, 6], "b": [0, 0, 0]}, ["Monday", "Tuesday", "Total"])
     for table, settings, cause in [
-        (frame.assign(reward=[1, 0, np.nan, 1]), {}, "index 2 has no reward"),
         (frame.assign(reward=[1, 0, np.inf, 1]), {}, "'inf' is not a number"),
-        (frame.assign(arm=["a", None, "b", "b"]), {}, "index 1 has no arm"),
-        (frame.assign(reward=[[1]] * 4), {}, "text or numbers"),
+        (frame.assign(arm=["a", None, "b", "b"]), {}, "index 1: the arm '' is empty"),
+        (frame.assign(reward=[[1]] * 4), {}, "not a number"),
         (frame.iloc[:0], {}, "at least 2 arms"),
         (pd.DataFrame(), {}, "no columns"),
         (pd.DataFrame(), {"layout": "wide"}, "no columns"),
-        (totals, {"layout": "wide"}, "summary"),
+        (totals, {"layout": "wide"}, "'Total' is the sum"),
         ([("a", 1)], {}, "a path or a pandas DataFrame"),
     ]:
         with pytest.raises(klx.InputError, match=cause):
