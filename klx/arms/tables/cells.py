@@ -74,8 +74,10 @@ class Table:
         """Read the columns at these places."""
         if len(self.rows) * len(places) > MOST_CELLS:
             raise InputError(f"the columns in use are over the limit of {MOST_CELLS:,} cells")
-        block = self.rows.iloc[:, list(places)].astype("string").to_numpy(object, na_value="")
-        codes, raw = pd.factorize(block.ravel())
+        block = self.rows.iloc[:, list(places)]
+        if not self.separator:
+            block = block.astype("string").fillna("")
+        codes, raw = pd.factorize(block.to_numpy(object).ravel())
         merged, texts = pd.factorize(np.array([tidy(cell) for cell in raw], object))
         return Cells(merged[codes].reshape(block.shape), texts.tolist(), self, role)
 

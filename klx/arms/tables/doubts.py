@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from klx._checks import quote
 from klx._errors import InputError
@@ -32,7 +33,7 @@ def check_names(names: Sequence[str], place: Callable[[int], str]) -> None:
 
 def check_quotes(table: Table) -> None:
     """Refuse a quoted cell of several lines, if one of them looks like a row of its own."""
-    for column in table.rows.to_numpy(object).T if table.separator else ():
+    for column in (x.tolist() for _, x in table.rows.items() if table.separator):
         for row, cell in enumerate(column) if "\n" in "".join(column) else ():
             lines = (line.split(table.separator) for line in cell.split("\n")[1:])
             if any(x[1:] and any(map(is_number, map(str.strip, x))) for x in lines):
@@ -111,7 +112,7 @@ def check_unweighted(
     values, codes = np.unique(rewards, return_inverse=True)
     # The arms share their rewards, and yet no arm has one twice.
     is_shared = len(rewards) >= 1.5 * len(values) and len(rewards) > arms.max() + 1
-    is_tallied = is_shared and len(np.unique(arms * len(values) + codes)) == len(rewards)
+    is_tallied = is_shared and pd.Index(arms * len(values) + codes).is_unique
     for at in unused if is_tallied else ():
         cells = table.cells([at])
         is_row_numbers = cells.texts in ([str(i + x) for i in range(len(arms))] for x in (0, 1))

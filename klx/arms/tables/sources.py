@@ -50,7 +50,9 @@ def file_table(
         if ending == ".parquet":
             return frame_table(pd.read_parquet(path), wanted)
         if ending in _SPREADSHEETS:
-            grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False)
+            grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False).fillna(
+                ""
+            )
         elif set(_JSON_LINES) & {x.lower() for x in path.suffixes[-1 - (ending in _COMPRESSED) :]}:
             records = pd.read_json(_text_of(path), lines=True, dtype=False, precise_float=True)
             return frame_table(records.set_axis(records.index + 1), wanted, "record")
@@ -66,8 +68,8 @@ def file_table(
         advice = ". Close any open quote, and quote any cell that holds the separator"
         cause = quote(tidy(error), 200) + advice * isinstance(error, pd.errors.ParserError)
         raise InputError(f"the file cannot be read as {ending or 'text'}: {cause}") from None
-    table = Table(grid.fillna("").set_axis(grid.index + 1), [], separator)
-    return _from_header_on(table, wanted, header, is_long)
+    grid.index += 1
+    return _from_header_on(Table(grid, [], separator), wanted, header, is_long)
 
 
 def _check_size(count: int) -> None:
@@ -131,11 +133,10 @@ def _from_header_on(
 ) -> Table:
     """Name the columns of a grid of text, and leave in it only the rows of data."""
     is_blank = np.ones(len(table.rows), bool)
-    for column in table.rows.to_numpy(object).T:
-        is_blank[is_blank] = [not cell.strip() for cell in column[is_blank]]
-    table.rows = table.rows[~is_blank]
-    grid = table.rows.to_numpy(object)
-    rows = [_trimmed(row) for row in grid[:_ROWS_SEARCHED]]
+    for _, column in table.rows.items():
+        is_blank[is_blank] = [not cell.strip() for cell in column.to_numpy()[is_blank]]
+    grid = table.rows = table.rows[~is_blank] if is_blank.any() else table.rows
+    rows = [_trimmed(row) for row in grid.iloc[:_ROWS_SEARCHED].to_numpy()]
     widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         advice = "separate the cells by commas, semicolons, tabs or bars"
@@ -150,7 +151,7 @@ def _from_header_on(
     table.rows = table.rows.iloc[int(header) :]
     # A header of numbers alone cannot be told from a row that happens to equal it.
     if header and not all(map(is_number, table.names)):
-        table.skip((grid[at + 1 :] == grid[at]).all(1), "of the header again")
+        table.skip(table.rows.eq(grid.iloc[at]).all(axis=1).to_numpy(), "of the header again")
     beyond = table.cells(range(len(table.names), grid.shape[1]))
     advice = "quote any value that holds the separator, such as a decimal comma"
     beyond.refuse(beyond.each(bool), f"is past the table's {len(table.names)} columns: {advice}")
