@@ -171,6 +171,10 @@ def pytree(cls: _Class) -> _Class:
     """
     # `jax.tree_util.register_dataclass` is avoided: on jax 0.10.2, two classes with the same
     # fields can share one trace through it.
+    for name in inspect.get_annotations(cls).keys() - vars(cls).keys():
+        # A method that the class inherits is no default for a field of the same name.
+        if inspect.isfunction(inspect.getattr_static(cls, name, None)):
+            setattr(cls, name, dataclasses.field())
     _check_settings_first(cls)
     dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
     fields = dataclasses.fields(cls)

@@ -1,18 +1,24 @@
-"""`klx sensitivity`: the slope of regret in each constant of g, and the map over (t, n)."""
+"""`klx sensitivity`: the slope of regret in each of a policy's numbers, and the map over (t, n)."""
 
+import functools
 import itertools
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import klx
 from klx._errors import InputError
-from klx._files import write_atomically
+from klx._files import require_new, write_atomically
 from klx.cli import options, terminal
 
 if TYPE_CHECKING:
+    from klx.arms import Arms
+    from klx.environments import Environment
     from klx.policies.base import AnyPolicy
     from klx.sensitivity import SensitivityMap
+    from klx.sensitivity.parameters import Settings
     from klx.specs.recipes import Recipe
 
 Scale = Annotated[
@@ -24,12 +30,13 @@ _OneAtATime = Annotated[
 ]
 _NoMap = Annotated[bool, typer.Option("--no-map", help="Give the constants' slopes alone.")]
 _MOST_POLICIES = 12
+_FAILED_CHECK = "this problem, where its total disagrees with paired runs: try a shorter horizon"
 
 
 def named_policies(
     policy: list[str] | None, g: list[str] | None, family: str | None, default: str
 ) -> dict[str, "Recipe"]:
-    """The policies that --policy and --g name, by name; kl-UCB with `default` if they name none."""
+    """Read the policies that --policy and --g name; kl-UCB with `default` if they name none."""
     from klx.specs.recipes import Reader
 
     formulas = g or ([] if policy else [default])
@@ -37,6 +44,21 @@ def named_policies(
         raise InputError(f"give at most {_MOST_POLICIES} policies and formulas at a time")
     named = {text: Reader().policy(text, family) for text in policy or ()}
     return named | {text: Reader().kl_ucb(text, family) for text in formulas}
+
+
+def with_numbers(recipe: "Recipe", arms: "Arms | Environment") -> "AnyPolicy | Settings":
+    """Build the policy; or, if its g has no numbers to move, the settings that make it."""
+    from klx.sensitivity.parameters import Settings, find_g, floating
+
+    policy, numbers = recipe.build({}, arms), recipe.numbers({})
+    if floating(find_g(policy)).any() or not numbers:
+        return policy
+    return Settings(numbers, functools.partial(recipe.build, {}, arms))
+
+
+def label(entry: dict[str, Any]) -> str:
+    """Name a policy of a report, with how it was adapted to the arms."""
+    return "{name} ({adapted})".format(**entry) if entry["adapted"] else entry["name"]
 
 
 def sensitivity(
@@ -55,39 +77,51 @@ def sensitivity(
     out: Annotated[Path | None, options.output("--out", "Save what --json prints.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Show what each constant of g, and each part of (t, n), does to regret.
+    """Show what each constant of g, or each setting, and each part of (t, n) does to regret.
 
     \b
     Examples:
       klx sensitivity --arms bernoulli:0.9,0.8 --g "c*log(t); c=1" --plot map.png
       klx sensitivity --arms bernoulli-prior:2 --g "a*log(t/n) + b; a=1; b=0" --no-map
     """
-    from klx.sensitivity import sensitivity_map
-    from klx.sensitivity.constants import g_of
+    from klx.sensitivity import SlopeWarning, sensitivity_map, splits
+    from klx.sensitivity.parameters import Parameters, find_g, policy_of
 
     options.require_distinct(out, plot)
-    refuse_to_replace(out, overwrite)
+    if out and not overwrite:
+        require_new(out)
     if no_map and plot:
         raise InputError("--plot draws the map, so it cannot go with --no-map")
     method = "one-at-a-time" if one_at_a_time else "paired"
 
     def work() -> list[tuple[dict[str, Any], "SensitivityMap | None"]]:
         played, recipes = options.arms_of(arms), named_policies(policy, g, family, "c*log(t); c=1")
-        policies = {name: recipe.build({}, played) for name, recipe in recipes.items()}
-        for one in policies.values():
-            g_of(one)
+        sources = {name: with_numbers(recipe, played) for name, recipe in recipes.items()}
+        for source in sources.values():
+            if find_g(policy_of(source)) is None:
+                Parameters.of(source)  # With no g and no numbers, there is nothing to show.
+            if plot and (obstacle := splits.obstacle(policy_of(source), played)):
+                raise InputError(f"there is no map for {obstacle}: drop --plot")
         given, found = (played, options.key_of(seed), horizon, runs), []
         with terminal.progress("slopes") as advance:
-            for done, (name, one) in enumerate(policies.items()):
-                advance(done, len(policies), name)
-                slopes = _slopes(one, given, scale, method)
-                where = None if no_map else sensitivity_map(one, *given, scale=scale)
-                found.append(({"name": name, **slopes, "map": where and _fields(where)}, where))
+            for done, (name, source) in enumerate(sources.items()):
+                advance(done, len(sources), name)
+                entry = {"name": name, "adapted": recipes[name].adapted({}, played)}
+                entry |= _slopes(source, given, scale, method)
+                where, obstacle = None, splits.obstacle(policy_of(source), played)
+                if not no_map and not obstacle:
+                    with warnings.catch_warnings(action="ignore", category=SlopeWarning):
+                        where = sensitivity_map(policy_of(source), *given, scale=scale)
+                if where and not where.trusted:
+                    where, obstacle = None, _FAILED_CHECK
+                if obstacle and not no_map:
+                    terminal.note(f"klx: {name}: there is no map for {obstacle}")
+                found.append((entry | {"map": where and _fields(where)}, where))
         return found
 
     found = terminal.in_enough_precision(work)
     settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-    report: dict[str, Any] = {"version": 1, "policies": [entry for entry, _ in found], **settings}
+    report = {"version": 1, "policies": [entry for entry, _ in found], **settings}
     report |= {"scale": scale, "method": method}
     if json:
         terminal.print_json(report)
@@ -99,49 +133,52 @@ def sensitivity(
     if out:
         write_atomically(out, f"{terminal.as_json(report)}\n".encode())
     if plot:
-        _draw({entry["name"]: where for entry, where in found}, plot)
-
-
-def refuse_to_replace(out: Path | None, overwrite: bool) -> None:
-    if out and out.exists() and not overwrite:
-        raise InputError(f"{str(out)!r} is already there: add --overwrite, or choose another name")
+        _draw({label(entry): where for entry, where in found if where}, plot)
 
 
 def _slopes(
-    policy: "AnyPolicy", given: tuple[Any, Any, int, int], scale: float, method: str
-) -> dict[str, Any]:
-    """The regret, and a row for each constant of a formula."""
-    import klx
-    from klx.sensitivity import regret_slopes
-    from klx.sensitivity.constants import g_of
+    source: "AnyPolicy | Settings", given: tuple, scale: float, method: str
+) -> dict[str, object]:
+    """Estimate the regret, and make a row for each constant of a formula, or each setting."""
+    import numpy as np
 
-    constants = getattr(g_of(policy), "constants", {})
-    if not constants:
-        result = klx.simulate(policy, *given, at=[])
+    from klx.exploration import Formula
+    from klx.sensitivity.parameters import Settings, find_g
+
+    def named(tree: object) -> dict[str, float]:
+        numbers = tree.constants if isinstance(tree, Formula) else {}
+        numbers = dict(tree.numbers) if isinstance(tree, Settings) else numbers
+        return {
+            name + str(list(place) or ""): float(number)
+            for name, array in numbers.items()
+            for place, number in np.ndenumerate(np.asarray(array))
+        }
+
+    if not (values := named(find_g(source) or source)):
+        result = klx.simulate(source, *given, at=[])
         regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
         return {"regret": regret, "stderr": stderr, "constants": []}
-    slopes = regret_slopes(policy, *given, scale=scale, method=method)
+    slopes = klx.sensitivity.regret_slopes(source, *given, scale=scale, method=method)
+    columns = {key: named(vars(slopes)[key]) for key in ("slope", "stderr", "low", "high")}
     regret, rows = float(slopes.regret), []
-    for name, value in constants.items():
-        row = {"name": name, "value": float(value)}
-        for field in ("slope", "stderr", "low", "high"):
-            row[field] = float(getattr(slopes, field).constants[name])
-        share = float(value) / regret if regret else 0.0
+    for name, value in values.items():
+        row = {"value": value} | {key: column[name] for key, column in columns.items()}
+        share = value / regret if regret else 0.0
         row |= {"elasticity": share * row["slope"], "elasticity_stderr": abs(share) * row["stderr"]}
-        rows.append(row)
+        rows.append({"name": name, **row})
     return {"regret": regret, "stderr": float(slopes.regret_stderr), "constants": rows}
 
 
-def _fields(where: "SensitivityMap") -> dict[str, Any]:
+def _fields(where: "SensitivityMap") -> dict[str, object]:
     plain = ("times", "counts", "values", "stderr", "h", "merged", "trusted")
     sums = {"total": where.total._asdict(), "paired": where.paired._asdict()}
-    return {field: getattr(where, field) for field in plain} | sums
+    return {field: vars(where)[field] for field in plain} | sums
 
 
 def _print(entry: dict[str, Any], where: "SensitivityMap | None") -> None:
     estimate = terminal.estimate
     terminal.say("")
-    terminal.say(f"{entry['name']}: regret {estimate(entry['regret'], entry['stderr'])}")
+    terminal.say(f"{label(entry)}: regret {estimate(entry['regret'], entry['stderr'])}")
     rows = [
         (
             row["name"],
@@ -164,11 +201,13 @@ def _print(entry: dict[str, Any], where: "SensitivityMap | None") -> None:
     terminal.print_table(["where g is scaled", "slope in log g"], rows_of_map)
 
 
-def _draw(maps: dict[str, Any], path: Path) -> None:
+def _draw(maps: dict[str, "SensitivityMap"], path: Path) -> None:
     from klx import plots
     from klx.plots import style
     from klx.plots.sensitivity import sensitivity_map
 
+    if not maps:
+        raise InputError(f"there is no map to draw in {str(path)!r}")
     figure, axes = plots.panels(len(maps), size=(6.0, 4.2 * len(maps)), squeeze=False)
     for ax, (name, where) in zip(axes[:, 0], maps.items(), strict=True):
         style.label(ax, title=f"{name} (a dot: within two errors of 0)")

@@ -1,8 +1,6 @@
 """`klx tune` and `klx worst-case`."""
 
 import contextlib
-import dataclasses
-import functools
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,11 +9,14 @@ import typer
 
 import klx
 from klx._errors import InputError
+from klx._files import require_new
 from klx.cli import options, terminal
 from klx.cli.options import number
-from klx.cli.sensitivity import Scale, named_policies, refuse_to_replace
+from klx.cli.sensitivity import Scale, label, named_policies, with_numbers
 
 if TYPE_CHECKING:
+    from klx.arms import Arms
+    from klx.environments import Environment
     from klx.sensitivity import Tuned, WorstCase
 
 
@@ -88,53 +89,66 @@ def tune(
       klx tune --arms bernoulli-prior:2 --table --out tuned.json
       klx run --arms bernoulli:0.9,0.8 --g tuned.json --horizon 200
     """
+    import jax
+
     from klx.exploration import Formula, Table
-    from klx.sensitivity import save_g
-    from klx.sensitivity.constants import Settings, floating, g_of, has_g, with_g
+    from klx.sensitivity.parameters import find_g, floating, g_of, with_g
+    from klx.specs.recipes import are_equal
     from klx.specs.wrappers import written
 
     if g and policy:
         raise InputError("give --g or --policy, not both: a policy takes its g as NAME:g=FORMULA")
     if out and out.suffix.lower() != ".json":
         raise InputError(f"--g knows a saved g by its ending, so {str(out)!r} must end in .json")
-    refuse_to_replace(out, overwrite)
+    if out and not overwrite:
+        require_new(out)
     default = "log(t)" if table else "c*log(t); c=1"
 
-    def work() -> tuple[str, Any, "Tuned"]:
+    def work() -> tuple[str, str, "Arms | Environment", "Tuned"]:
         instances = [options.arms_of(text) for text in arms]
         flags = [policy] if policy else None, [g] if g else None, family
         name, recipe = named_policies(*flags, default).popitem()
         start, *others = (recipe.build({}, one) for one in instances)
-        for text, other in zip(arms[1:], others, strict=True):
-            if _numbers_in(other) != _numbers_in(start):
+        adapted = recipe.adapted({}, instances[0])
+        for text, one, other in zip(arms[1:], instances[1:], others, strict=True):
+            has_same_numbers = are_equal(jax.tree.leaves(other), jax.tree.leaves(start))
+            if recipe.adapted({}, one) != adapted or not has_same_numbers:
                 raise InputError(
                     f"{arms[0]!r} and {text!r} would give the policy different families or "
                     "rescalings: choose one kl for all, as in --family gaussian:variance=4, "
                     "or bring all the rewards within [0, 1]"
                 )
-        if table and not isinstance(g_of(start), Table):
-            start = with_g(start, Table.over(horizon, g_of(start)))
-        is_in_g = has_g(start) and any(floating(g_of(start)))
-        if out and not (is_in_g and isinstance(g_of(start), Formula | Table)):
+        if not table:
+            start = with_numbers(recipe, instances[0])
+        elif not isinstance(base := g_of(start), Table):
+            start = with_g(start, Table.over(horizon, base))
+        if out and not (isinstance(own := find_g(start), Formula | Table) and floating(own).any()):
             raise InputError("only a formula with constants, or a table, can be saved: drop --out")
-        if not is_in_g and (numbers := recipe.numbers({})):
-            start = Settings(numbers, functools.partial(recipe.build, {}, instances[0]))
-        settings: Any = {"steps": steps, "scale": scale, "method": method, "test_runs": test_runs}
         with terminal.progress("tuning") as advance:
-            given = start, instances, options.key_of(seed), horizon, runs
-            tuned = klx.tune(*given, **settings, worst=not no_worst_case, progress=advance)
-        return name, instances[0], tuned
+            tuned = klx.tune(
+                start,
+                instances,
+                options.key_of(seed),
+                horizon,
+                runs,
+                steps=steps,
+                scale=scale,
+                method=method,
+                test_runs=test_runs,
+                worst=not no_worst_case,
+                progress=advance,
+            )
+        return name, adapted, instances[0], tuned
 
-    name, first, tuned = terminal.in_enough_precision(work)
+    name, adapted, first, tuned = terminal.in_enough_precision(work)
     forgets = written(tuned.policy)
     report = {
         "start": name,
+        "adapted": adapted,
         "g": tuned.g and _as_text(tuned.g) + forgets,
         "numbers": {} if isinstance(tuned.g, Table) else tuned.numbers,
-        **{
-            key: getattr(tuned, key)
-            for key in ("regret", "stderr", "initial_regret", "initial_stderr")
-        },
+        **{"regret": tuned.regret, "stderr": tuned.stderr},
+        **{"initial_regret": tuned.initial_regret, "initial_stderr": tuned.initial_stderr},
         "instances": [
             {"arms": text, "regret": regret, "stderr": stderr}
             for text, (regret, stderr) in zip(arms, tuned.by_instance, strict=True)
@@ -149,17 +163,18 @@ def tune(
     else:
         _print_tuned(report, tuned)
     if out:
-        save_g(tuned.g, out, report)
-        flags = _flags_for(tuned.policy, first, f"{out}{forgets}", policy, family)
+        klx.sensitivity.save_g(tuned.g, out, report)
+        flags = _flags_for(tuned, first, f"{out}{forgets}", policy, family)
         advice = f"use it as {flags}" if flags else "it holds g alone, and not the whole policy"
         terminal.note(f"klx: saved {out}: {advice}")
 
 
-def _flags_for(tuned: Any, arms: Any, g: str, policy: str | None, family: str | None) -> str:
-    """The flags that are found to build the tuned policy from its saved g; or nothing."""
-    from jax.tree import structure
-
-    from klx.specs.recipes import Reader
+def _flags_for(
+    tuned: "Tuned", arms: "Arms | Environment", g: str, policy: str | None, family: str | None
+) -> str:
+    """Find flags that build the tuned policy from its saved g; or give nothing."""
+    from klx.sensitivity.parameters import with_g
+    from klx.specs.recipes import Reader, are_equal
     from klx.specs.syntax import split_name, split_settings
 
     name, rest = split_name(policy or "kl-ucb")
@@ -167,43 +182,25 @@ def _flags_for(tuned: Any, arms: Any, g: str, policy: str | None, family: str | 
     named = f"{name}:g={g}" + f"; family={own}" * bool(own)
     for flag, text, read in (("--g", g, Reader().kl_ucb), ("--policy", named, Reader().policy)):
         with contextlib.suppress(InputError):
-            built = read(text, family).build({}, arms)
-            if [structure(built), _numbers_in(built)] == [structure(tuned), _numbers_in(tuned)]:
+            if are_equal(with_g(read(text, family).build({}, arms), tuned.g), tuned.policy):
                 return shlex.join([flag, text, *(["--family", family] if family else [])])
     return ""
 
 
-def _numbers_in(policy: Any) -> list[Any]:
-    """All that arms can change in a policy: its family's numbers, and any rescaled range."""
-    import jax
-    import numpy as np
-
-    from klx.policies.base import unwrapped
-
-    ends = [getattr(policy, end, None) for end in ("low", "high")]
-    return [*ends, jax.tree.structure(getattr(unwrapped(policy), "family", None))] + [
-        np.asarray(leaf).tolist() for leaf in jax.tree.leaves(policy)
-    ]
-
-
-def _as_text(g: Any) -> str:
-    """A formula as --g takes it; anything else as Python shows it."""
-    if not hasattr(g, "text"):
+def _as_text(g: object) -> str:
+    """Write a formula as --g takes it, and anything else as Python shows it."""
+    if not isinstance(g, klx.exploration.Formula):
         return repr(g)
     return "; ".join([g.text, *(f"{name}={value:.5g}" for name, value in g.constants.items())])
 
 
-def _worst_fields(worst: "WorstCase") -> dict[str, Any]:
-    fields = {field.name: getattr(worst, field.name) for field in dataclasses.fields(worst)}
+def _worst_fields(worst: "WorstCase") -> dict[str, object]:
+    fields = dict(vars(worst))
     return {"means": fields.pop("arms").means.tolist(), **fields}
 
 
 def _means(means: list[float]) -> str:
     return ",".join(f"{mean:.4g}" for mean in means[:10]) + "..." * (len(means) > 10)
-
-
-def _listed(numbers: Any) -> str:
-    return ",".join(f"{number:.5g}" for number in numbers.ravel())
 
 
 def _print_tuned(report: dict[str, Any], tuned: "Tuned") -> None:
@@ -219,10 +216,11 @@ def _print_tuned(report: dict[str, Any], tuned: "Tuned") -> None:
     if worst := report["worst_case"]:
         where = f"tuned, on the worst means found: {_means(worst['means'])}"
         rows.append((where, estimate(worst["regret"], worst["stderr"])))
-    if report["numbers"].keys() <= getattr(tuned.g, "constants", {}).keys():
-        terminal.say(f"g = {report['g']}")
-    else:
-        terminal.say("; ".join(f"{name}={_listed(x)}" for name, x in report["numbers"].items()))
+    constants = tuned.g.constants if isinstance(tuned.g, klx.exploration.Formula) else {}
+    lists = {key: ",".join(f"{x:.5g}" for x in xs.flat) for key, xs in report["numbers"].items()}
+    found = "; ".join(f"{name}={numbers}" for name, numbers in lists.items())
+    found = f"g = {report['g']}" if lists.keys() <= constants.keys() else found
+    terminal.say(label({"name": found, "adapted": report["adapted"]}))
     terminal.print_table([f"horizon {report['horizon']:,}, fresh runs", "regret"], rows)
     terminal.say(
         "± is one standard error. A tuned policy has no guarantee on other arms or horizons."
@@ -248,33 +246,32 @@ def worst_case(
       klx worst-case --policy kl-ucb --policy moss --horizon 1000
       klx worst-case --arms 5 --g tuned.json
     """
-    from klx import sensitivity
 
-    def work() -> tuple[int, dict[str, "WorstCase"]]:
+    def work() -> tuple[int, list[dict[str, Any]]]:
         kind = options.arms_of(f"bernoulli-prior:{arms}" if arms.strip().isdecimal() else arms)
-        found = {}
+        found = []
         for name, recipe in named_policies(policy, g, family, "log(t)").items():
             with terminal.progress(name) as advance:
                 given = recipe.build({}, kind), kind, options.key_of(seed), horizon, runs
-                found[name] = sensitivity.worst_case(*given, progress=advance)
+                worst = klx.sensitivity.worst_case(*given, progress=advance)
+            found.append({"name": name, "adapted": recipe.adapted({}, kind)} | _worst_fields(worst))
         return len(kind), found
 
     count, found = terminal.in_enough_precision(work)
     if json:
-        entries = [{"name": name, **_worst_fields(worst)} for name, worst in found.items()]
         settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-        terminal.print_json({"policies": entries, **settings})
+        terminal.print_json({"policies": found, **settings})
         return
     rows = [
         (
-            name,
-            _means(worst.arms.means.tolist()),
-            terminal.estimate(worst.regret, worst.stderr),
-            terminal.estimate(worst.ratio, worst.ratio_stderr),
+            label(worst),
+            _means(worst["means"]),
+            terminal.estimate(worst["regret"], worst["stderr"]),
+            terminal.estimate(worst["ratio"], worst["ratio_stderr"]),
         )
-        for name, worst in found.items()
+        for worst in found
     ]
-    low, high = next(iter(found.values())).between
+    low, high = found[0]["between"]
     terminal.print_table(
         ["policy", "worst means found", "regret", "over sqrt(KT)"],
         rows,

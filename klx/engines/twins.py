@@ -1,6 +1,6 @@
-"""Twins: two runs on the same rewards, in the two halves of a block, and where they last parted."""
+"""Twins: two runs on the same rewards, in the two halves of a block, and where they last split."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,39 +23,43 @@ def perturbed(g: Array, n: Array, factor: Array, h: Array, word: Array) -> Array
     return settled(g * (factor + factor * jnp.where(bits >> 31 == 1, h, -h)))
 
 
-class Parting(NamedTuple):
+class Split(NamedTuple):
     """A round in which level twins chose different arms: the first twin's state and pulls."""
 
     t: Array
     taken: Array  # (2, pairs)
-    state: Any
+    state: object
     pulls: Array  # that round included
 
 
+# A pair's last split, whether it is level, and the late rounds that it began level.
+_Record = tuple[Split, Array, Array]
+
+
 @pytree
-class LastParting(Recorder):
-    """Keeps each pair's last parting, and counts the rounds from `late` on that it began level."""
+class LastSplit(Recorder):
+    """Keeps each pair's last split, and counts the rounds from `late` on that it began level."""
 
     late: Array
     across_runs = True
 
-    def start(self, round: Round) -> Any:
-        never = _parting(round)
+    def start(self, round: Round) -> _Record:
+        never = _split_at(round)
         return never, jnp.ones_like(never.t), never.t
 
-    def add(self, record: Any, round: Round) -> Any:
-        (last, level, level_rounds), now = record, _parting(round)
-        parts = (level > 0) & (now.taken[0] != now.taken[1])
+    def add(self, record: _Record, round: Round) -> _Record:
+        (last, level, level_rounds), now = record, _split_at(round)
+        splits = (level > 0) & (now.taken[0] != now.taken[1])
         first, second = jnp.split(round.account.pulls, 2, axis=-1)
         is_level = settled((first == second).all(0).astype(jnp.int32))
-        return select(parts, now, last), is_level, level_rounds + level * (now.t >= self.late)
+        return select(splits, now, last), is_level, level_rounds + level * (now.t >= self.late)
 
-    def read(self, record: Any, account: Account) -> Any:
+    def read(self, record: _Record, account: Account) -> tuple[Split, Array, Array]:
         both = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf], -1), record[::2])
         return *both, account.regret
 
 
-def _parting(round: Round) -> Parting:
+def _split_at(round: Round) -> Split:
     own = round.t, round.state, round.account.pulls
     t, state, pulls = jax.tree.map(lambda leaf: jnp.split(leaf, 2, axis=-1)[0], own)
-    return Parting(t, round.arm.reshape(2, -1), state, pulls)
+    return Split(t, round.arm.reshape(2, -1), state, pulls)

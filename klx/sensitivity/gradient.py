@@ -1,122 +1,140 @@
 """Mean regret as a function that JAX can differentiate, and its slopes with their errors."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
-from klx._checks import is_traced, no_gradient, unknown
+from klx._checks import no_gradient, unknown
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx._pytree import pytree
+from klx._pytree import pytree, static
 from klx.arms import Arms
 from klx.engines.problem import Problem, make_problem
 from klx.environments import Environment
-from klx.policies.base import AnyPolicy
-from klx.sensitivity import paired, splits
-from klx.sensitivity.constants import (
-    Constants,
-    check_scale,
+from klx.exploration.calling import VARIABLES, call_by_name
+from klx.exploration.formulas import Formula
+from klx.policies.base import AnyPolicy, unwrapped
+from klx.policies.indexed import FunctionIndex
+from klx.sensitivity import splits
+from klx.sensitivity.likelihood import slopes_in_arms
+from klx.sensitivity.paired import refuse_failure, regrets, secants
+from klx.sensitivity.parameters import (
+    SCALE,
+    Parameters,
+    Settings,
+    find_g,
+    flattened,
     g_of,
-    has_g,
-    is_g,
-    knobs_of,
-    opened,
-    read_half_widths,
-    window,
+    policy_of,
+    replaced,
+    secant_ends,
 )
-from klx.sensitivity.laws import slopes_in_arms
-from klx.sensitivity.paired import regrets
 
 METHODS = ("paired", "one-at-a-time", "last-split")
 
 
-def check_method(method: str, policy: AnyPolicy, arms: Any, half_widths: Any = None) -> str:
-    """The method's name as `METHODS` spells it."""
+def check_method(
+    method: str, policy: AnyPolicy, arms: Arms | Environment, half_widths: object = None
+) -> str:
+    """Return the method's name as `METHODS` spells it; raise if it cannot serve the problem."""
     name = str(method).strip().lower().replace("_", "-").replace(" ", "-")
     if name not in METHODS:
         raise unknown("method", str(method), METHODS)
-    if name == "last-split":
-        splits.check_splittable(policy, arms)
-        if half_widths is not None:
-            raise InputError("the last split moves no constant, so it takes no half_widths")
+    if name == "last-split" and (obstacle := splits.obstacle(policy, arms)):
+        raise InputError(f"the last split cannot serve {obstacle}: use paired runs")
+    if name == "last-split" and half_widths is not None:
+        raise InputError("the last split moves no constant, so it takes no half_widths")
     return name
 
 
-def check_knobs(method: str, knobs: Any) -> None:
-    if method == "last-split" and not is_g(knobs):
-        raise InputError("the last split has slopes in the numbers of g alone: use paired runs")
-
-
-def refuse_failure(value: Any, what: str) -> None:
-    if not is_traced(value) and not np.isfinite(value).all():
-        raise InputError(f"a run met a NaN in an index or a reward, {what}")
-
-
-def _estimate(
-    problem: Problem, constants: Constants, scale: Any, half_widths: Any, method: str
+def _slopes(
+    problem: Problem, parameters: Parameters, scale: ArrayLike, half_widths: object, method: str
 ) -> tuple[Estimate, tuple[Array, Array] | None]:
-    """The slopes; and, for paired runs, the ends of the secants."""
-    check_knobs(method, constants.knobs)
-    ends = None
+    """Estimate the slopes in a policy's numbers; for paired runs, give the secants' ends too."""
+    advice = "once its numbers were moved: lower the scale, or move one at a time"
     if method == "last-split":
-        partings, check = splits.checked_splits(problem, scale)
-        slopes = splits.slopes_from(partings, problem, constants)
-    else:
-        fixed = constants.flatten(read_half_widths(constants.knobs, half_widths))
-        ends = window(constants, len(problem.arms), problem.horizon, scale, fixed)
-        slopes = paired.ESTIMATORS[method](problem, constants, *ends)[0]
-    refuse_failure(
-        slopes.mean, "once its numbers were moved: lower the scale, or move one at a time"
-    )
-    if ends is None:
+        splits.require_in_g(parameters)
+        found, check = splits.checked_splits(problem, scale)
+        slopes = splits.slopes_from(found, problem, parameters)
+        refuse_failure(slopes.mean, advice)
         check.warn_unless_passed()
+        return slopes, None
+    fixed = parameters.half_widths(half_widths)
+    ends = secant_ends(parameters, len(problem.arms), problem.horizon, scale, fixed)
+    slopes, _ = secants(problem, parameters, *ends, method == "one-at-a-time")
+    refuse_failure(slopes.mean, advice)
     return slopes, ends
 
 
 def _regret(problem: Problem) -> Estimate:
     regret = Estimate.of(regrets(problem))
-    refuse_failure(regret.mean, "and klx.simulate names it")
+    refuse_failure(regret.mean)
     return regret
 
 
-def mean_regret(problem: Problem, scale: Any, method: str, half_widths: Any = None) -> Array:
-    """`expected_regret`, without the checks."""
-    return _mean_regret(method, problem._replace(policy=opened(problem.policy)), scale, half_widths)
+@pytree
+class _Converted:
+    """A user's function, with the traced values that it closed over as leaves."""
+
+    function: Callable[..., ArrayLike]
+    values: list[Array]
+    converted: Callable[..., Array] = static()
+
+    def __call__(self, **variables: Array) -> Array:
+        return self.converted(self.function, variables, *self.values)
+
+
+def _without_closures(policy: AnyPolicy) -> AnyPolicy:
+    """Make a leaf of every differentiated value that the policy's g or index closes over."""
+    function, names = find_g(policy), VARIABLES
+    if isinstance(inner := unwrapped(policy), FunctionIndex):
+        function, names = inner.f, ("mean", "variance", *VARIABLES)
+    if function is None or isinstance(function, Formula):
+        return policy
+    converted, values = jax.closure_convert(
+        lambda f, given: call_by_name(f, given, "the policy's function"),
+        function,
+        dict.fromkeys(names, jnp.ones(())),
+    )
+    return replaced(policy, function, _Converted(function, values, converted)) if values else policy
+
+
+def mean_regret(problem: Problem, scale: ArrayLike, method: str) -> Array:
+    """Give `expected_regret`, without the checks."""
+    policy = _without_closures(problem.policy)
+    return _mean_regret(method, problem._replace(policy=policy), scale, None)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _mean_regret(method: str, problem: Problem, scale: Any, half_widths: Any) -> Array:
+def _mean_regret(method: str, problem: Problem, scale: ArrayLike, half_widths: object) -> Array:
     return _regret(problem).mean
 
 
-def _moved(tangents: Any) -> tuple[bool, ...]:
+def _moved(tangents: object) -> tuple[bool, ...]:
     leaves = jax.tree.leaves(tangents)
     return tuple(not isinstance(x, SymbolicZero) and x.dtype != jax.dtypes.float0 for x in leaves)
 
 
 @functools.partial(_mean_regret.defjvp, symbolic_zeros=True)
-def _mean_regret_jvp(method: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _mean_regret_jvp(method: str, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     if any(_moved(tangents[1:])):
         raise InputError("expected_regret has no slope in its scale or its half_widths")
     # A second derivative would pass through here.
     problem, scale, half_widths = no_gradient(primals)
-    policy, in_policy, in_arms = problem.policy, tangents[0].policy, tangents[0].arms
     regret = _regret(problem).mean
     change = jnp.zeros_like(regret)
-    if any(_moved(in_policy)):
-        if has_g(policy) and sum(_moved(g_of(in_policy))) == sum(_moved(in_policy)):
-            policy, in_policy = g_of(policy), g_of(in_policy)
-        constants = Constants(policy, _moved(in_policy))
-        slopes, _ = _estimate(problem, constants, scale, half_widths, method)
-        change += (slopes.mean * constants.flatten(in_policy)).sum()
-    if any(_moved(in_arms)):
-        flatten = Constants(problem.arms, _moved(in_arms)).flatten
-        change += (flatten(slopes_in_arms(problem).mean) * flatten(in_arms)).sum()
+    if any(moved := _moved(tangents[0].policy)):
+        slopes, _ = _slopes(problem, Parameters(problem.policy, moved), scale, half_widths, method)
+        change += (slopes.mean * flattened(tangents[0].policy, moved)[0]).sum()
+    if any(moved := _moved(tangents[0].arms)):
+        in_arms, _ = flattened(slopes_in_arms(problem).mean, moved)
+        change += (in_arms * flattened(tangents[0].arms, moved)[0]).sum()
     return regret, change
 
 
@@ -127,10 +145,10 @@ def expected_regret(
     horizon: int,
     runs: int = 1000,
     *,
-    scale: Any = 0.1,
+    scale: ArrayLike = 0.1,
     method: str = "paired",
-    half_widths: Any = None,
-    first_run: Any = 0,
+    half_widths: object = None,
+    first_run: ArrayLike = 0,
 ) -> Array:
     """Give a policy's mean regret at the horizon, which `jax.grad` can differentiate.
 
@@ -167,8 +185,8 @@ def expected_regret(
         >>> print(f"{jax.grad(loss)(1.0):.1f}")
         0.8
     """
-    method, scale = check_method(method, policy, arms, half_widths), check_scale(scale)
-    problem = make_problem(opened(policy), arms, key, horizon, runs, [], first_run)
+    method, scale = check_method(method, policy, arms, half_widths), SCALE.check(scale, "scale")
+    problem = make_problem(_without_closures(policy), arms, key, horizon, runs, [], first_run)
     return _mean_regret(method, problem, scale, half_widths)
 
 
@@ -183,8 +201,8 @@ class Slopes:
             the arms.
     """
 
-    regret: Any
-    regret_stderr: Any
+    regret: Array
+    regret_stderr: Array
     slope: Any
     stderr: Any
     low: Any
@@ -192,16 +210,16 @@ class Slopes:
 
 
 def regret_slopes(
-    policy: AnyPolicy,
+    policy: AnyPolicy | Settings,
     arms: Arms | Environment,
     key: Array,
     horizon: int,
     runs: int = 1000,
     *,
-    scale: Any = 0.1,
+    scale: ArrayLike = 0.1,
     method: str = "paired",
-    half_widths: Any = None,
-    first_run: Any = 0,
+    half_widths: object = None,
+    first_run: ArrayLike = 0,
     of: str | None = None,
 ) -> Slopes:
     """Give what `jax.value_and_grad` of `expected_regret` does, with standard errors.
@@ -232,14 +250,19 @@ def regret_slopes(
         >>> print(f"{out.slope.constants['c']:.1f} ± {out.stderr.constants['c']:.2f}")
         0.8 ± 0.02
     """
-    method, scale = check_method(method, policy, arms, half_widths), check_scale(scale)
-    problem = make_problem(policy, arms, key, horizon, runs, [], first_run)
+    problem = make_problem(policy_of(policy), arms, key, horizon, runs, [], first_run)
+    method = check_method(method, problem.policy, arms, half_widths)
+    scale = SCALE.check(scale, "scale")
     if of == "arms":
         return Slopes(*_regret(problem), *slopes_in_arms(problem), None, None)
-    constants = Constants.of(knobs_of(policy, of))
-    read_half_widths(constants.knobs, half_widths)  # A mistake is refused before any run is played.
+    parameters = Parameters.of(policy, of)
+    parameters.half_widths(half_widths)  # A mistake is refused before any run is played.
     regret = _regret(problem)
-    slopes, ends = _estimate(problem, constants, scale, half_widths, method)
-    low, high = (None, None) if ends is None else map(constants.at, ends)
-    slope, stderr = map(constants.at, slopes)
-    return Slopes(regret.mean, regret.stderr, slope, stderr, low, high)
+    slopes, ends = _slopes(problem, parameters, scale, half_widths, method)
+
+    def as_tree(values: Array) -> object:
+        whole = parameters.at(values)
+        return g_of(whole) if of != "policy" and parameters.in_g.all() else whole
+
+    low, high = (None, None) if ends is None else map(as_tree, ends)
+    return Slopes(*regret, *map(as_tree, slopes), low, high)

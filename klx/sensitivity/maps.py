@@ -8,19 +8,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from klx._checks import positive, require, whole_number
+from klx._checks import whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
+from klx._pytree import Range
 from klx._runtime.dispatch import require_host
 from klx.arms import Arms
-from klx.engines.problem import make_problem
+from klx.engines.problem import MAX_RUNS, make_problem
 from klx.exploration.table import crowded_at_the_end
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
-from klx.sensitivity.constants import check_scale
-from klx.sensitivity.gradient import refuse_failure
+from klx.sensitivity.paired import refuse_failure
+from klx.sensitivity.parameters import SCALE
 
 MAX_BINS = 100
+_Span = tuple[float, float]
 _ALL = (0, math.inf)
 
 
@@ -48,7 +50,8 @@ class SensitivityMap:
     h: float
     merged: float
     trusted: bool
-    _partings: "_Partings"
+    _splits: splits.Splits
+    _runs: int
 
     def region(self, t: tuple[float, float] = _ALL, n: tuple[float, float] = _ALL) -> Estimate:
         """Add up S over a rectangle of times and counts.
@@ -62,7 +65,7 @@ class SensitivityMap:
         Returns:
             The sum, as an `Estimate`.
         """
-        return self._partings.sum_over(t, n)
+        return _sum_over(self._splits, self._runs, t, n)
 
     def __repr__(self) -> str:
         return (
@@ -70,20 +73,12 @@ class SensitivityMap:
         ).format(*self.values.shape, *self.total, *self.paired)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Partings:
-    """The runs whose twins ended apart, out of `runs`; the others add 0 to every cell."""
-
-    runs: int
-    t: np.ndarray
-    counts: np.ndarray
-    weights: np.ndarray
-
-    def sum_over(self, t: tuple[float, float], n: tuple[float, float]) -> Estimate:
-        rows = (t[0] <= self.t) & (self.t < t[1])
-        counts = self.counts[rows]
-        terms = (self.weights[rows] * ((n[0] <= counts) & (counts < n[1]))).sum(1)
-        return Estimate(*map(float, Estimate.of_sums(terms.sum(), terms @ terms, self.runs)))
+def _sum_over(found: splits.Splits, runs: int, t: _Span = _ALL, n: _Span = _ALL) -> Estimate:
+    """Estimate the sum of S over a rectangle. Runs that are left out of `found` add 0 to it."""
+    rows = (t[0] <= found.t) & (found.t < t[1])
+    counts, weights = found.counts[rows], found.weights[rows].astype(float)
+    terms = (weights * ((n[0] <= counts) & (counts < n[1]))).sum(1)
+    return Estimate(*map(float, Estimate.of_sums(terms.sum(), terms @ terms, runs)))
 
 
 def sensitivity_map(
@@ -126,36 +121,36 @@ def sensitivity_map(
         True
     """
     require_host("sensitivity_map", (policy, arms, key, scale, h))
-    splits.check_splittable(policy, arms)
-    scale, bins = check_scale(scale), whole_number(bins, "bins", 1, MAX_BINS)
-    problem = make_problem(policy, arms, key, horizon, whole_number(runs, "runs", 2, 2**31 - 1), [])
+    scale, bins = SCALE.check(scale, "scale"), whole_number(bins, "bins", 1, MAX_BINS)
+    h = None if h is None else Range(0, 1, open_low=True, open_high=True).check(h, "h")
+    runs = whole_number(runs, "runs", 2, MAX_RUNS)
+    problem = make_problem(policy, arms, key, horizon, runs, [])
+    if obstacle := splits.obstacle(policy, arms):
+        raise InputError(f"there is no map for {obstacle}")
     if problem.horizon == len(arms):
         raise InputError("the horizon equals the number of arms, so g is never used")
-    if h is not None:
-        require(positive(h, "h"), lambda x: x < 1, "h must be below 1")
 
     found, check = jax.device_get(splits.checked_splits(problem, scale, h))
-    refuse_failure(found.weights, "and klx.simulate names it")
+    refuse_failure(found.weights)
     check.warn_unless_passed()
     apart = (found.weights != 0).any(1)
-    partings = _Partings(
-        len(apart), found.t[apart], found.counts[apart], found.weights[apart].astype(float)
-    )
+    found = jax.tree.map(lambda leaf: leaf[apart], found)
     times = _whole(crowded_at_the_end(len(arms), problem.horizon, bins + 1))
     counts = _whole(np.geomspace(1, problem.horizon - len(arms) + 1, bins + 1))
     rows, columns = (list(itertools.pairwise(edges)) for edges in (times, counts))
-    cells = np.array([[partings.sum_over(t, n) for n in columns] for t in rows])
+    cells = np.array([[_sum_over(found, runs, t, n) for n in columns] for t in rows])
     return SensitivityMap(
         times,
         counts,
         values=cells[..., 0],
         stderr=cells[..., 1],
-        total=partings.sum_over(_ALL, _ALL),
+        total=_sum_over(found, runs),
         paired=Estimate(*map(float, check.paired)),
         h=float(check.h),
         merged=float(check.merged),
         trusted=bool(check.passed),
-        _partings=partings,
+        _splits=found,
+        _runs=runs,
     )
 
 

@@ -6,23 +6,23 @@ It is a heuristic that experiment supports, not a theorem. Let d = dU / dlog g. 
     dR = Σ over rounds and pairs of arms, of  ρ Q (d_a δ_a - d_b δ_b),
 
 where ρ is the density of U_b - U_a at 0, and Q the regret that choosing a there adds. Twins play
-with δ = h ε and δ = -h ε, ε a random sign for each count n. They part with the chance
+with δ = h ε and δ = -h ε, ε a random sign for each count n. They split with the chance
 2 h ρ |d_a ε_a - d_b ε_b|, whose mean over the signs is 2 h ρ max(d_a, d_b). Equal counts mean equal
 states, so twins that meet again are level, and their whole difference in regret is a sample of Q
-at their last parting. What this leaves out is partings while they are already apart: h is made
+at their last split. What this leaves out is splits while they are already apart: h is made
 small enough for those to be rare.
 
 Keying ε by the count, not by the arm, leaves arms in the same state tied, as the policy has them.
 """
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import is_traced
 from klx._errors import InputError
 from klx._estimate import Estimate
@@ -30,15 +30,17 @@ from klx._pytree import pytree
 from klx._random import uniform_from
 from klx._runtime.dispatch import host_device, until
 from klx._runtime.driver import even_width, lanes_for, mean_over_runs, over_runs
+from klx.arms import Arms
 from klx.engines.problem import Problem
 from klx.engines.rounds import record_block
-from klx.engines.twins import LastParting, Parting, perturbed
-from klx.environments.base import as_environment
+from klx.engines.twins import LastSplit, Split, perturbed
+from klx.environments.base import Environment, is_plain
 from klx.environments.streams import Streams
-from klx.exploration.calling import evaluate, reads_all_arms
-from klx.policies.base import AnyPolicy, suited, unwrapped
-from klx.sensitivity.constants import Constants, g_of, with_g
+from klx.exploration.calling import Exploration, evaluate, reads_all_arms
+from klx.policies.base import AnyPolicy, layers_of_policy, method_of, suited, unwrapped
+from klx.policies.forgetting import forgets
 from klx.sensitivity.paired import OWN_DRAWS, Scaled, overall_slope
+from klx.sensitivity.parameters import Parameters, find_g, g_of, with_g
 
 FIRST_H = 0.03
 # The share of late rounds in which twins are level: what h aims at, and what the result is not
@@ -47,7 +49,7 @@ AIM, _TOO_FEW = 0.95, 0.8
 
 
 class Splits(NamedTuple):
-    """Each run's last parting. Its twins' part of dR is Σ weights × dlog g(t, counts)."""
+    """Each run's last split. Its twins' part of dR is Σ weights × dlog g(t, counts)."""
 
     t: Array  # (runs,)
     counts: Array  # (runs, 2): of the arms that the two twins took
@@ -67,10 +69,10 @@ class SlopeWarning(UserWarning):
 
 
 @pytree
-class _Shaken:
+class _Perturbed:
     """g × factor × (1 + h ε), where ε is a random sign for each count."""
 
-    g: Any
+    g: Exploration
     factor: Array
     h: Array
     word: Array
@@ -79,18 +81,29 @@ class _Shaken:
         return perturbed(evaluate(self.g, t, n, T, K), n, self.factor, self.h, self.word)
 
 
-def check_splittable(policy: AnyPolicy, arms: Any) -> None:
-    if reads_all_arms(g_of(policy)):
-        raise InputError("the last split cannot serve a g with sum_arms: use paired runs")
-    if not hasattr(unwrapped(policy), "indices"):
-        raise InputError("the last split needs a policy with a method `indices`: use paired runs")
-    if hasattr(getattr(policy, "policy", None), "inner_state") or hasattr(policy, "inner_state"):
-        raise InputError("the last split cannot serve a policy that forgets: use paired runs")
-    if not offered(as_environment(arms), "pays_at_once"):
-        raise InputError(f"the last split cannot serve {type(arms).__name__}: use paired runs")
+def obstacle(policy: AnyPolicy, arms: Arms | Environment) -> str:
+    """Say what keeps the last split from serving this problem; or nothing."""
+    if (g := find_g(policy)) is None:
+        return "a policy that has no exploration function g"
+    if reads_all_arms(g):
+        return "a g with sum_arms"
+    if not method_of(unwrapped(policy), "indices"):
+        return "a policy that has no method `indices`"
+    if forgets(policy) or any(method_of(x, "inner_state") for x in layers_of_policy(policy)):
+        return "a policy that forgets, or is wrapped with a state of its own"
+    return (
+        "" if is_plain(arms) else f"{type(arms).__name__}, where equal counts are not equal states"
+    )
 
 
-def last_splits(problem: Problem, scale: Any, h: Any, aim: Any) -> tuple[Splits, Array]:
+def require_in_g(parameters: Parameters) -> None:
+    if not parameters.in_g.all():
+        raise InputError("the last split has slopes in the numbers of g alone: use paired runs")
+
+
+def last_splits(
+    problem: Problem, scale: ArrayLike, h: ArrayLike, aim: float
+) -> tuple[Splits, Array]:
     """Play the twins, first lowering h until they are level about as often as `aim`. Return h too.
 
     Each run multiplies g by its own factor between 1 - scale and 1 + scale, which makes the
@@ -100,7 +113,7 @@ def last_splits(problem: Problem, scale: Any, h: Any, aim: Any) -> tuple[Splits,
     problem = problem._replace(policy=suited(problem.policy, problem.arms), run_ids=None)
     width = even_width(len(run_ids), lanes_for(2 * len(problem.arms)), step=16)
 
-    def play(run_ids: Any, h: Array) -> Splits:
+    def play(run_ids: Array, h: Array) -> Splits:
         return over_runs(_play_twins, (problem, scale, h), run_ids, width, step=width)
 
     def trial(now: tuple[Array, Array, Splits]) -> tuple[Array, Array, Splits]:
@@ -118,56 +131,56 @@ def last_splits(problem: Problem, scale: Any, h: Any, aim: Any) -> tuple[Splits,
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts), h
 
 
-def next_h(h: Array, merged: Array, aim: Any) -> Array:
-    """The h that should leave twins level as often as is aimed at, if partings are Poisson."""
+def next_h(h: Array, merged: Array, aim: float) -> Array:
+    """Give the h that should leave twins level as often as is aimed at, if splits are Poisson."""
     change = jnp.log(aim) / jnp.log(jnp.clip(merged, 1e-3, (1 + aim) / 2))
-    # Below the floor, twins would part by rounding.
+    # Below the floor, twins would split by rounding.
     return jnp.clip(h * change, 32 * jnp.finfo(h.dtype).eps, FIRST_H)
 
 
-def _play_twins(shared: tuple[Problem, Any, Array], run_ids: Array) -> Splits:
-    """One block. The first half of the lanes has +h, and the second half has -h."""
+def _play_twins(shared: tuple[Problem, Array, Array], run_ids: Array) -> Splits:
+    """Play one block. The first half of the lanes has +h, and the second half has -h."""
     (problem, scale, h), width = shared, len(run_ids)
     g, run_ids = g_of(problem.policy), jnp.tile(run_ids, 2)
     words = Streams.of_runs(jax.random.fold_in(problem.key, OWN_DRAWS), run_ids).words
     factors = 1 + scale * (2 * uniform_from(*words[:2]) - 1)
-    shakes = factors, jnp.repeat(jnp.stack([h, -h]), width), words[2]
-    policy = with_g(problem.policy, _Shaken(g, *shakes))
-    axes = jax.tree.map(lambda leaf: -1 if any(leaf is x for x in shakes) else None, policy)
+    of_lane = factors, jnp.repeat(jnp.stack([h, -h]), width), words[2]
+    policy = with_g(problem.policy, _Perturbed(g, *of_lane))
+    axes = jax.tree.map(lambda leaf: -1 if any(leaf is x for x in of_lane) else None, policy)
     late = problem.horizon - jnp.maximum(problem.horizon // 10, 1)
-    kept = record_block(LastParting(late), problem._replace(policy=policy, run_ids=run_ids), axes)
+    kept = record_block(LastSplit(late), problem._replace(policy=policy, run_ids=run_ids), axes)
     last, level_rounds, _ = jax.tree.map(lambda leaf: leaf[:width, 0], kept.values)
     plus, minus = kept.values[2].reshape(2, width)
 
-    def shares(parting: Parting, factor: Array) -> Array:
+    def shares(split: Split, factor: Array) -> Array:
         def indices(factor: Array) -> Array:
-            return unwrapped(with_g(problem.policy, Scaled(g, factor))).indices(parting.state)
+            return unwrapped(with_g(problem.policy, Scaled(g, factor))).indices(split.state)
 
         # Only the ratio of the two d matters, and a difference asks no derivative of the policy.
-        d = (indices(1.05 * factor) - indices(0.95 * factor))[parting.taken]
-        return jnp.where((parting.t > 0) & (d.max() > 0), d * jnp.array([1, -1]) / d.max(), 0)
+        d = (indices(1.05 * factor) - indices(0.95 * factor))[split.taken]
+        return jnp.where((split.t > 0) & (d.max() > 0), d * jnp.array([1, -1]) / d.max(), 0)
 
     effect = (plus - minus) / (2 * h * factors[:width])
     weights = effect[:, None] * jax.vmap(shares)(last, factors[:width])
-    # The first twin's pulls include the one that it took as they parted.
+    # The first twin's pulls include the one that it took as they split.
     counts = jnp.take_along_axis(last.pulls, last.taken, 1) - jnp.array([[1, 0]], jnp.int32)
     merged = level_rounds / (problem.horizon - late)
     return Splits(last.t, counts, weights, merged, (plus + minus) / 2)
 
 
-def slopes_from(splits: Splits, problem: Problem, constants: Constants) -> Estimate:
-    """The mean over runs of Σ weight × ∇ log g."""
+def slopes_from(splits: Splits, problem: Problem, parameters: Parameters) -> Estimate:
+    """Estimate the mean over runs of Σ weight × ∇ log g."""
     arms = len(problem.arms)
-    return mean_over_runs(_terms, (constants, problem.horizon, arms), splits, lanes_for(2 * arms))
+    return mean_over_runs(_terms, (parameters, problem.horizon, arms), splits, lanes_for(2 * arms))
 
 
-def _terms(shared: tuple[Constants, Any, Any], splits: Splits) -> Array:
-    constants, horizon, arms = shared
+def _terms(shared: tuple[Parameters, int, int], splits: Splits) -> Array:
+    parameters, horizon, arms = shared
 
     def term(t: Array, n: Array, weight: Array) -> Array:
         g, slope = jax.value_and_grad(
-            lambda values: evaluate(constants.at(values), t, n, horizon, arms)
-        )(constants.values)
+            lambda values: evaluate(g_of(parameters.at(values)), t, n, horizon, arms)
+        )(parameters.values)
         # The product is kept in both branches, so that a failed run's NaN shows.
         return weight * jnp.where((weight != 0) & (g > 0), slope / g, 0)
 
@@ -179,11 +192,11 @@ class Check(NamedTuple):
 
     total: Estimate
     paired: Estimate
-    h: Any
-    merged: Any
+    h: Array
+    merged: Array
 
     @property
-    def passed(self) -> Any:
+    def passed(self) -> Array:
         """Whether twins were mostly level, and the slopes are within 10% or three errors."""
         miss, noise = map(abs, self.total.minus(self.paired))
         close = (miss <= 0.1 * abs(self.paired.mean)) | (miss <= 3 * noise)
@@ -203,8 +216,10 @@ class Check(NamedTuple):
             )
 
 
-def checked_splits(problem: Problem, scale: Any, h: Any = None) -> tuple[Splits, Check]:
-    """`last_splits`, and its total beside that of paired runs on the same rewards."""
+def checked_splits(
+    problem: Problem, scale: ArrayLike, h: float | None = None
+) -> tuple[Splits, Check]:
+    """Play `last_splits`, and set its total beside that of paired runs on the same rewards."""
     # An aim of 0 is always met, so an h that is given stays.
     splits, h = last_splits(problem, scale, *((FIRST_H, AIM) if h is None else (h, 0.0)))
     total = Estimate.of(splits.weights.sum(1))

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ MAX_BYTES = 10**6
 
 
 def save_g(
-    g: Formula | Table, path: str | os.PathLike[str], notes: Mapping[str, Any] | None = None
+    g: Formula | Table, path: str | os.PathLike[str], notes: Mapping[str, object] | None = None
 ) -> None:
     """Write an exploration function to a JSON file, with every digit.
 
@@ -88,11 +88,12 @@ def load_g(path: str | os.PathLike[str]) -> Formula | Table:
         raise InputError(f"{name}: {error}") from None
 
 
-def _build(record: dict[str, Any]) -> Formula | Table:
+def _build(record: Mapping[str, object]) -> Formula | Table:
     text, constants, table = record.get("formula"), record.get("constants", {}), record.get("table")
     if not isinstance(text, str) or not isinstance(constants, dict):
         raise InputError('"formula" must be text, and "constants" must give a number for each name')
-    base = formula(text, **constants)
+    # Files of 0.1.0 and 0.2.0 may spell log+ as lnp.
+    base = formula(re.sub(r"(?i)\blnp(?=\s*\()", "logp", text), **constants)
     for name, value in base.constants.items():
         if np.ndim(value):
             raise InputError(f"the constant {name} must be one number")

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,53 +13,30 @@ from jax import Array, lax
 from klx._checks import quote, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx._runtime.dispatch import (
-    compiler_options,
-    for_each,
-    in_float64,
-    require_host,
-    strongly_typed,
-    structure,
-)
+from klx._runtime import dispatch
 from klx._runtime.driver import Progress, side_by_side
 from klx.arms import Arms
 from klx.engines.problem import MAX_RUNS, Problem, make_problem
-from klx.environments.base import laws_in
+from klx.environments import Environment
+from klx.exploration.calling import Exploration
 from klx.policies.base import AnyPolicy
-from klx.sensitivity import paired, splits
-from klx.sensitivity.constants import (
-    Constants,
-    Settings,
-    check_scale,
-    each_alone,
-    g_of,
-    has_g,
-    is_g,
-    knobs_of,
-    on_sample,
-    turned,
-    window,
-)
-from klx.sensitivity.gradient import check_knobs, check_method, mean_regret, refuse_failure
-from klx.sensitivity.paired import using
-from klx.sensitivity.worst import (
-    WorstCase,
-    instances_like,
-    measure,
-    search_key,
-    worst_case,
-)
+from klx.sensitivity import splits
+from klx.sensitivity.gradient import check_method, mean_regret
+from klx.sensitivity.paired import refuse_failure, secants
+from klx.sensitivity.parameters import SCALE, Parameters, Settings, find_g, policy_of, secant_ends
+from klx.sensitivity.worst import WorstCase, instances_like, measure, search_key, worst_case
+
+if TYPE_CHECKING:
+    import optax
 
 MAX_STEPS, MAX_INSTANCES = 10**6, 1000
 # An instance whose regret is this share below the largest has 1/e of its weight.
 _SOFTNESS = 0.03
-_HELD_AT_ZERO = (
-    "tuning drove a number to 0, where it stopped, since a number outside g keeps its sign: "
-    "if it may have either sign, start it at 0"
-)
 _FEW_CONSTANTS = 16
 # Tuning suffers more from noise than from bias, so its twins may be level less often.
 _LEVEL = 0.9
+# A secant keeps at least this share of its first width, so that a number can pass through 0.
+_LEAST_WIDTH = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +56,7 @@ class Tuned:
     """
 
     policy: AnyPolicy = dataclasses.field(repr=False)
-    g: Any
+    g: Exploration | None
     regret: float
     stderr: float
     initial_regret: float
@@ -89,25 +65,18 @@ class Tuned:
     worst: WorstCase | None
     method: str
     history: np.ndarray = dataclasses.field(repr=False)
-    numbers: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-
-
-class _State(NamedTuple):
-    position: Array  # the constants, each in its own unit
-    optimiser: Any
-    regrets: Array  # (instances,), smoothed over steps
-    h: Array  # (instances,), for the last split
+    numbers: dict[str, np.ndarray] = dataclasses.field(repr=False)
 
 
 def tune(
-    policy: AnyPolicy,
-    arms: Arms | Sequence[Arms],
+    policy: AnyPolicy | Settings,
+    arms: Arms | Environment | Sequence[Arms | Environment],
     key: Array,
     horizon: int,
     runs: int = 2048,
     *,
     steps: int = 300,
-    optimiser: Any = None,
+    optimiser: "optax.GradientTransformation | None" = None,
     scale: float = 0.1,
     method: str | None = None,
     test_runs: int = 100_000,
@@ -119,8 +88,8 @@ def tune(
 
     Each step takes a slope, as `expected_regret` does, from new runs. The optimiser sees the regret
     divided by the initial regret, and each constant in units of its first half-width over `scale`,
-    so that one rate suits constants of all sizes. A number outside g keeps its sign. It runs on the
-    host.
+    so that one rate suits constants of all sizes. Each number stays in the range that it
+    declares. It runs on the host.
 
     The result is measured on the runs of `klx.simulate(tuned, arms, key, horizon, test_runs)`,
     which tuning has not seen. A tuned g has no guarantee, so its worst case is sought too.
@@ -157,58 +126,26 @@ def tune(
     """
     import optax  # not at the top: reading a saved g should not wait for it
 
-    instances = _instances(arms)
-    require_host("tune", (policy, instances, key, scale))
-    scale = check_scale(scale)
-    steps = whole_number(steps, "steps", 1, MAX_STEPS)
+    instances = list(arms) if isinstance(arms, list | tuple) else [arms]
+    whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
+    dispatch.require_host("tune", (policy, instances, key, scale))
+    scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
     test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
-    knobs: Any = policy if isinstance(policy, Settings) else None
-    policy = turned(policy, knobs) if knobs else policy
-    problems = [
-        make_problem(policy, one, key, horizon, max(runs, test_runs), []) for one in instances
-    ]
-    constants = Constants.of(knobs or knobs_of(policy, of))
-    many = len(constants.values) > _FEW_CONSTANTS
-    if method is None:
-        method = "last-split" if many and _can_split(policy, constants, instances) else "paired"
-    for one in instances:
-        method = check_method(method, policy, one)
-    check_knobs(method, constants.knobs)
-    # A policy that is made of settings may close over them, and so cannot differ between lanes.
-    method = "one-at-a-time" if knobs else method
+    start = policy_of(policy)
+    problems = [make_problem(start, x, key, horizon, max(runs, test_runs), []) for x in instances]
+    parameters = Parameters.of(policy, of)
+    method = _method_for(method, parameters, instances)
     if optimiser is None:
         optimiser = optax.adam(optax.cosine_decay_schedule(0.1, steps))
     if not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
-    kinds: dict[Any, list[int]] = {}
-    for place, one in enumerate(instances):
-        kinds.setdefault((len(one), structure(one)), []).append(place)
-
-    def measured(problems: list[Problem]) -> tuple[Estimate, ...]:
-        found: dict[int, Estimate] = {}
-        for places in kinds.values():
-            alike = [instances[place] for place in places]
-            found |= zip(places, measure(problems[places[0]], alike, test_runs), strict=True)
-        return tuple(found[place] for place in range(len(instances)))
-
-    before = measured(problems)
-    training = [
-        problems[places[0]]._replace(
-            arms=jax.tree.map(lambda *x: jnp.stack(x), *(instances[place] for place in places)),
-            key=jax.random.fold_in(search_key(key), 2**31),
-            run_ids=np.arange(runs, dtype=np.int32),
-        )
-        for places in kinds.values()
-    ]
+    before = _measured(problems, start, test_runs)
+    parameters = dataclasses.replace(parameters, signs=_signs_to_keep(problems[0], parameters))
     optimiser = optax.with_extra_args_support(optimiser)
-    regrets = jnp.array([before[place].mean for places in kinds.values() for place in places])
-    sizes = list(map(len, kinds.values()))
-    descent = _Descent(
-        training, sizes, constants, optimiser, scale, method, max(before).mean or 1.0
-    )
-    state, history = descent.start(regrets), []
+    descent = _Descent(problems, before, runs, parameters, optimiser, scale, method)
+    state, history = descent.start, []
     for step in range(steps):
         state, regret = descent.step(state, step)
         history.append(float(regret))
@@ -216,99 +153,142 @@ def tune(
         if progress:
             progress(step + 1, steps)
 
-    knobs = jax.tree.map(lambda x: x[()], in_float64(constants.at(state.position * descent.units)))
-    is_held = abs(state.position * descent.units) < 1e-3 * abs(constants.values)
-    if (is_held & ~constants.are_in_g).any():
-        warnings.warn(_HELD_AT_ZERO, stacklevel=2)
-    problems = [using(problem, knobs) for problem in problems]
-    after = measured(problems)
-    hardest = problems[after.index(max(after))]
+    values = descent.values_at(state.position)
+    in_float64 = dispatch.in_float64((parameters.at(values), parameters.by_name(values)))
+    source, numbers = jax.tree.map(lambda leaf: leaf[()], in_float64)
+    tuned = policy_of(source)
+    after = _measured(problems, tuned, test_runs)
+    hardest = problems[after.index(max(after))]._replace(policy=tuned)
     if method == "last-split":
-        few = hardest._replace(run_ids=training[0].run_ids)
+        few = hardest._replace(run_ids=hardest.run_ids[:runs])
         splits.checked_splits(few, scale)[1].warn_unless_passed()
     found = _worst_like(hardest, instances, test_runs) if worst else None
-    g = g_of(hardest.policy) if has_g(hardest.policy) else None
-    steps_seen, numbers = np.array(history), _by_name(knobs, constants.moved)
-    return Tuned(
-        hardest.policy, g, *max(after), *max(before), after, found, method, steps_seen, numbers
-    )
+    regrets = *max(after), *max(before), after
+    return Tuned(tuned, find_g(tuned), *regrets, found, method, np.array(history), numbers)
 
 
-def _can_split(policy: AnyPolicy, constants: Constants, instances: list[Arms]) -> bool:
-    try:
-        for one in instances:
-            splits.check_splittable(policy, one)
-    except InputError:
-        return False
-    return is_g(constants.knobs)
+def _method_for(
+    method: str | None, parameters: Parameters, instances: list[Arms | Environment]
+) -> str:
+    """Choose the method if none is given, and check that it serves every instance."""
+    policy = policy_of(parameters.source)
+    if method is None:
+        has_many = len(parameters.in_g) > _FEW_CONSTANTS and parameters.in_g.all()
+        is_split = has_many and not any(splits.obstacle(policy, arms) for arms in instances)
+        method = "last-split" if is_split else "paired"
+    for arms in instances:
+        method = check_method(method, policy, arms)
+    if method == "last-split":
+        splits.require_in_g(parameters)
+    return "one-at-a-time" if isinstance(parameters.source, Settings) else method
 
 
-def _by_name(knobs: Any, moved: tuple[bool, ...]) -> dict[str, Any]:
-    named = getattr(knobs, "numbers" if isinstance(knobs, Settings) else "constants", knobs)
-    places = zip(jax.tree.leaves_with_path(named), moved, strict=True)
-    return {jax.tree_util.keystr(at, simple=True, separator="."): x for (at, x), on in places if on}
+def _alike(problems: list[Problem]) -> list[list[int]]:
+    """Group the places of the problems whose arms can share a compiled program."""
+    groups: dict[object, list[int]] = {}
+    for place, problem in enumerate(problems):
+        groups.setdefault((len(problem.arms), dispatch.structure(problem.arms)), []).append(place)
+    return list(groups.values())
 
 
-def _instances(arms: Any) -> list[Arms]:
-    instances = list(arms) if isinstance(arms, list | tuple) else [arms]
-    for one in instances:
-        laws_in(one)
-    whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
-    return instances
+def _measured(problems: list[Problem], policy: AnyPolicy, runs: int) -> tuple[Estimate, ...]:
+    """Estimate the policy's regret on the arms of each problem."""
+    found: dict[int, Estimate] = {}
+    for places in _alike(problems):
+        first, arms = problems[places[0]], [problems[place].arms for place in places]
+        found |= zip(places, measure(first._replace(policy=policy), arms, runs), strict=True)
+    return tuple(found[place] for place in range(len(problems)))
 
 
-def _worst_like(problem: Problem, instances: list[Arms], test_runs: int) -> WorstCase | None:
-    """The worst case over the means that any of the instances spans."""
-    spaces = [instances_like(one) for one in instances if one.support == problem.arms.support]
+def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
+    """Find the numbers outside g that have no meaning beyond 0, though no range says so.
+
+    There the policy is refused, or fails, or plays the same runs whatever the number's size.
+    """
+    values, leaves = np.asarray(parameters.values, float), parameters.leaf_numbers
+    sizes, signs = np.where(values == 0, 1, values), np.zeros(len(values))
+    problem = problem._replace(key=search_key(problem.key))
+    for leaf in np.unique(leaves[~parameters.in_g]):
+        beyond = [jnp.where(leaves == leaf, -share * sizes, values) for share in (0.1, 1)]
+        # Under `jit` no constructor raises. A declared range is kept without any runs.
+        if not jax.jit(Parameters.allows)(parameters, beyond[0]):
+            continue
+        try:
+            near, far = (_measured([problem], parameters.policy_at(x), 1024) for x in beyond)
+        except InputError:
+            near = far = ()
+        signs = np.where((leaves == leaf) & (near == far), np.sign(sizes), signs)
+    return signs
+
+
+def _worst_like(
+    problem: Problem, instances: list[Arms | Environment], test_runs: int
+) -> WorstCase | None:
+    """Search for the worst case over the means that any of the instances spans."""
+    policy, arms, key, horizon = problem.policy, problem.arms, problem.key, problem.horizon
+    spaces = [instances_like(one) for one in instances if one.support == arms.support]
     ends = [end for space in spaces if space for end in space[1]]
-    if len(set(ends)) < 2 or not instances_like(problem.arms):
+    if len(set(ends)) < 2 or not instances_like(arms):
         return None
-    between = None if np.isfinite(problem.arms.support[1]) else (min(ends), max(ends))
-    runs = min(test_runs, 16_384)
-    return worst_case(
-        problem.policy, problem.arms, problem.key, problem.horizon, runs, between=between
-    )
+    between = None if np.isfinite(arms.support[1]) else (min(ends), max(ends))
+    return worst_case(policy, arms, key, horizon, min(test_runs, 16_384), between=between)
 
 
-def _count_of_arms(stacked: Problem) -> int:
-    return len(jax.tree.map(lambda leaf: leaf[0], stacked.arms))
+class _State(NamedTuple):
+    position: Array  # the numbers, each in its own unit
+    optimiser: "optax.OptState"
+    regrets: Array  # (instances,), smoothed over steps
+    h: Array  # (instances,), for the last split
 
 
 class _Descent:
-    """One step of tuning, compiled. Each problem's arms have a first axis over instances."""
+    """The compiled `step` of tuning, and the state to `start` from."""
 
     def __init__(
         self,
         problems: list[Problem],
-        sizes: list[int],
-        constants: Constants,
-        optimiser: Any,
+        before: Sequence[Estimate],
+        runs: int,
+        parameters: Parameters,
+        optimiser: "optax.GradientTransformationExtraArgs",
         scale: float,
         method: str,
-        initial_regret: float,
     ) -> None:
-        self.problems, self.constants, self.optimiser = problems, constants, optimiser
-        self.scale, self.method, self.initial_regret = scale, method, initial_regret
-        self.cuts = np.cumsum(sizes)[:-1]
-        self.arms, self.horizon = max(map(_count_of_arms, problems)), problems[0].horizon
-        low, high = window(constants, self.arms, self.horizon, scale)
-        self.units = jnp.maximum(high - constants.values, constants.values - low) / scale
-        self.step = jax.jit(self._step, compiler_options=compiler_options(jax.default_backend()))
-
-    def start(self, regrets: Array) -> _State:
-        position = self.constants.values / self.units
+        self.parameters, self.optimiser = parameters, optimiser
+        self.scale, self.method, self.horizon = scale, method, problems[0].horizon
+        # Each of these problems has a group of instances on a first axis of its arms.
+        groups = _alike(problems)
+        self.problems = [
+            problems[places[0]]._replace(
+                arms=jax.tree.map(lambda *x: jnp.stack(x), *(problems[i].arms for i in places)),
+                key=jax.random.fold_in(search_key(problems[0].key), 2**31),
+                run_ids=np.arange(runs, dtype=np.int32),
+            )
+            for places in groups
+        ]
+        self.cuts = np.cumsum([len(places) for places in groups])[:-1]
+        self.arms = max(len(problem.arms) for problem in problems)
+        self.initial_regret = max(before).mean or 1.0
+        values = parameters.values
+        low, high = secant_ends(parameters, self.arms, self.horizon, scale)
+        self.units = jnp.maximum(high - values, values - low) / scale
+        self.origin = values / self.units
+        regrets = jnp.array([before[place].mean for places in groups for place in places])
         h = jnp.full_like(regrets, splits.FIRST_H)
-        return jax.tree.map(
-            strongly_typed, _State(position, self.optimiser.init(position), regrets, h)
-        )
+        start = _State(self.origin, optimiser.init(self.origin), regrets, h)
+        self.start = jax.tree.map(dispatch.strongly_typed, start)
+        options = dispatch.compiler_options(jax.default_backend())
+        self.step = jax.jit(self._step, compiler_options=options)
 
-    def _knobs(self, position: Array) -> Any:
-        return self.constants.at(position * self.units)
+    def values_at(self, position: Array) -> Array:
+        # A number that has not moved is exactly as it was, and so cannot round out of its range.
+        return jnp.where(position == self.origin, self.parameters.values, position * self.units)
 
-    def _step(self, state: _State, number: Any) -> tuple[_State, Array]:
+    def _step(self, state: _State, number: Array) -> tuple[_State, Array]:
         problems = [x._replace(key=jax.random.fold_in(x.key, number)) for x in self.problems]
-        at_here = functools.partial(self._slopes, self._knobs(state.position))
-        parts = map(at_here, problems, jnp.split(state.h, self.cuts))
+        source = self.parameters.at(self.values_at(state.position))
+        here = dataclasses.replace(self.parameters, source=source)
+        parts = map(functools.partial(self._slopes, here), problems, jnp.split(state.h, self.cuts))
         slopes, regrets, h = map(jnp.concatenate, zip(*parts, strict=True))
         # The weights come from earlier steps, so that they do not follow this step's noise.
         weights = jax.nn.softmax(state.regrets / (_SOFTNESS * state.regrets.max() + 1e-30))
@@ -317,54 +297,62 @@ class _Descent:
 
         def loss(position: Array) -> Array:
             """For optimisers that ask for values. For the others, the compiler drops it."""
+            policy = self.parameters.policy_at(position * self.units)
 
-            def regret(problem: Problem, row: tuple[Arms, Array]) -> Array:
-                moved = using(problem._replace(arms=row[0]), self._knobs(position))
-                return row[1] * mean_regret(moved, self.scale, self.method)
+            def regret(problem: Problem, arms: Arms) -> Array:
+                moved = problem._replace(policy=policy, arms=arms)
+                return mean_regret(moved, self.scale, self.method)
 
-            rows = zip(problems, jnp.split(weights, self.cuts), strict=True)
-            each = [lax.map(functools.partial(regret, x), (x.arms, own)) for x, own in rows]
-            return jnp.concatenate(each).sum()
+            each = [lax.map(functools.partial(regret, x), x.arms) for x in problems]
+            return weights @ jnp.concatenate(each)
 
         extra = {"value": loss(state.position), "grad": gradient, "value_fn": loss}
         update, inner = self.optimiser.update(gradient, state.optimiser, state.position, **extra)
-        position = state.position + self._safe(state.position, update)
-        smoothed = (state.regrets + regrets) / 2
-        return _State(position, inner, smoothed, h), regrets.max()
+        position = state.position + self._allowed_part(state.position, update)
+        return _State(position, inner, (state.regrets + regrets) / 2, h), regrets.max()
 
-    def _slopes(self, knobs: Any, problem: Problem, h: Array) -> tuple[Array, Array, Array]:
-        """On each instance: the slopes, the regret, and the h for the next step."""
-        problem, constants = using(problem, knobs), Constants(knobs, self.constants.moved)
-        ends = window(constants, self.arms, problem.horizon, self.scale)
+    def _slopes(self, here: Parameters, problem: Problem, h: Array) -> tuple[Array, Array, Array]:
+        """Give, on each instance, the slopes, the regret, and the h for the next step."""
+        least = _LEAST_WIDTH * self.units
+        ends = secant_ends(here, self.arms, self.horizon, self.scale, least_size=least)
+        problem = problem._replace(policy=policy_of(here.source))
 
         def on(row: tuple[Arms, Array]) -> tuple[Array, Array, Array]:
             one, h = problem._replace(arms=row[0]), row[1]
             if self.method != "last-split":
-                slopes, regret = paired.ESTIMATORS[self.method](one, constants, *ends)
+                slopes, regret = secants(one, here, *ends, self.method == "one-at-a-time")
                 return slopes.mean, regret, h
             found, h = splits.last_splits(one, self.scale, h, _LEVEL)
-            slopes = splits.slopes_from(found, one, constants)
+            slopes = splits.slopes_from(found, one, here)
             return slopes.mean, found.regret.mean(), splits.next_h(h, found.merged.mean(), _LEVEL)
 
-        return for_each(
-            on, (problem.arms, h), side_by_side(2 * len(problem.run_ids), _count_of_arms(problem))
-        )
+        arms = len(jax.tree.map(lambda leaf: leaf[0], problem.arms))
+        together = side_by_side(2 * len(problem.run_ids), arms)
+        return dispatch.for_each(on, (problem.arms, h), together)
 
-    def _safe(self, position: Array, update: Array) -> Array:
-        """The update, less what would make g NaN, or 0 throughout, where no slope leads back."""
-        is_free = self.constants.are_in_g | (self.constants.values == 0)
-        update = jnp.where(is_free | (update / position > -0.5), update, -position / 2)
-        # A share goes at most half the way to 1, and stays clear of it by a few roundings.
-        top = (self.constants.ceilings - 1e-6) / self.units
-        update = jnp.minimum(update, (top - position) / 2)
+    def _allowed_part(self, position: Array, update: Array) -> Array:
+        """Shorten an update, so that each number goes at most halfway to the end of its range.
+
+        Then leave out what would make g NaN, or 0 throughout, from where no slope leads back.
+        """
+        parameters, shares = self.parameters, 0.5 ** jnp.arange(12)
+
+        def is_in_range(update: Array) -> Array:
+            return parameters.allows(self.values_at(position + update))
 
         def is_sound(update: Array) -> Array:
-            g = on_sample(self._knobs(position + update), self.arms, self.horizon)
-            return (g.max() > 0) & jnp.isfinite(update).all()
+            g = parameters.g_on_sample(self.values_at(position + update), self.arms, self.horizon)
+            return (g.max() > 0) & jnp.isfinite(update).all() & is_in_range(update)
+
+        def largest_share(this: Array) -> Array:
+            twice = jnp.where(this, 2 * shares[:, None] * update, 0)
+            return jnp.where(jax.vmap(is_in_range)(twice), shares, 0).max()
+
+        short = update * parameters.each_alone(largest_share)
 
         def in_part() -> Array:
-            alone = each_alone(self.constants, lambda this: is_sound(jnp.where(this, update, 0)))
-            part = jnp.where(alone, update, 0)
+            alone = parameters.each_alone(lambda this: is_sound(jnp.where(this, short, 0)))
+            part = jnp.where(alone, short, 0)
             return jnp.where(is_sound(part), part, 0)
 
-        return lax.cond(is_sound(update), lambda: update, in_part)
+        return lax.cond(is_sound(short), lambda: short, in_part)

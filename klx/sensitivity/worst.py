@@ -4,31 +4,31 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from klx import arms as laws
-from klx._capabilities import offered
 from klx._checks import as_floats, quote, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._runtime.dispatch import require_host
 from klx._runtime.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
-from klx.arms import Arms
-from klx.arms.base import MAX_ARMS, is_prior
+from klx.arms import Arms, Bernoulli, BernoulliPrior, Discrete
+from klx.arms.base import MAX_ARMS
+from klx.arms.laws import ByMeans, law_of
 from klx.engines.problem import MAX_RUNS, Problem, check_problem, make_problem
 from klx.engines.rounds import play
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
-from klx.sensitivity.gradient import refuse_failure
+from klx.sensitivity.paired import refuse_failure
 
 # After the first grid: how many instances survive, how many new ones are tried near them, and
 # the share of `runs` that each is given.
 _GENERATIONS = ((8, 16, 1 / 8), (4, 10, 1 / 4), (3, 6, 1 / 2), (2, 3, 1))
 _GRID, _GRID_SHARE = (8, 7), 1 / 16
+# How to make an instance from its means, and the range of those.
+_Space = tuple[Callable[[np.ndarray], Arms], tuple[float, float]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +51,13 @@ class WorstCase:
 
 
 def measure(
-    problem: Problem, instances: list[Arms], runs: int, block: int = 1024, progress: Any = None
+    problem: Problem,
+    instances: list[Arms],
+    runs: int,
+    block: int = 1024,
+    progress: Progress | None = None,
 ) -> list[Estimate]:
-    """Each instance's mean regret over the runs numbered from 0.
+    """Estimate each instance's mean regret over the runs numbered from 0.
 
     A job is one block of runs on one instance, and a device plays as many at once as fill it.
     """
@@ -64,7 +68,7 @@ def measure(
     shared = problem._replace(arms=None, run_ids=None)
     regrets = over_runs(_regrets_of_jobs, shared, jobs, most, min(most, VECTOR), progress)
     found = np.asarray(regrets, float).reshape(len(instances), -1)[:, :runs]
-    refuse_failure(found, "and klx.simulate names it")
+    refuse_failure(found)
     return [Estimate(*map(float, Estimate.of(row))) for row in found]
 
 
@@ -76,30 +80,28 @@ def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> Array:
 
 
 def search_key(key: Array) -> Array:
-    """The key that a search plays on, which leaves the runs of `key` itself fresh."""
+    """Give the key that a search plays on, which leaves the runs of `key` itself fresh."""
     return jax.random.fold_in(key, 2**32 - 2)
 
 
-def instances_like(arms: Arms) -> tuple[Callable[[Any], Arms], tuple[float, float]] | None:
-    """How to make arms of this kind from their means, and a range of means; None if unknown."""
+def instances_like(arms: Arms | Environment) -> _Space | None:
+    """Say how to make such arms from their means, and in what range; None if that is unknown."""
     if not isinstance(arms, Arms):
         return None
     low, high = map(float, arms.support)
     if 0 <= low <= high <= 1:
-        return laws.Bernoulli, (0.0, 1.0)
+        return Bernoulli, (0.0, 1.0)
     if math.isfinite(high - low):
         # At a given mean, the law on the two ends has the largest variance.
-        def two_point(means: Any) -> Arms:
+        def two_point(means: np.ndarray) -> Arms:
             chances = np.clip((means - low) / (high - low), 0, 1)
-            return laws.Discrete([low, high], np.stack([1 - chances, chances], -1))
+            return Discrete([low, high], np.stack([1 - chances, chances], -1))
 
         return two_point, (low, high)
-    if is_prior(arms):
+    if not isinstance(law := law_of(arms), ByMeans):
         return None
-    given = float(np.min(arms.means)), float(np.max(arms.means))
-    if offered(arms, "reward_law") not in ("gaussian", "poisson", "exponential"):
-        return None
-    return lambda means: dataclasses.replace(arms, means=means), given  # type: ignore[type-var]
+    given = float(np.min(law.means)), float(np.max(law.means))
+    return lambda means: dataclasses.replace(law, means=means), given
 
 
 def worst_case(
@@ -142,7 +144,7 @@ def worst_case(
     if isinstance(arms, Environment):
         raise InputError(f"the search varies the means of plain arms, not of {type(arms).__name__}")
     if not isinstance(arms, Arms):
-        arms = laws.BernoulliPrior(whole_number(arms, "the number of arms", 2, MAX_ARMS))
+        arms = BernoulliPrior(whole_number(arms, "the number of arms", 2, MAX_ARMS))
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
     problem = make_problem(policy, arms, key, horizon, runs, [])
     make, (low, high) = _space(arms, between)
@@ -158,7 +160,7 @@ def worst_case(
     total = math.prod(_GRID) * _GRID_SHARE + sum((a + b) * share for a, b, share in _GENERATIONS)
 
     def ranked(points: np.ndarray, generation: int, share: float) -> np.ndarray:
-        """The points, worst first. They share rewards, which sharpens the comparison."""
+        """Sort the points, worst first. They share rewards, which sharpens the comparison."""
         nonlocal done
         trial = problem._replace(key=jax.random.fold_in(search_key(key), generation))
         before, done = done, done + share * len(points)
@@ -177,7 +179,9 @@ def worst_case(
     for generation, (survivors, children, share) in enumerate(_GENERATIONS, 1):
         noise = jax.random.normal(jax.random.fold_in(search_key(key), 99 + generation), (32, 3))
         reach = np.array([0.1, 0.1, 0.3]) * 0.65 ** (generation - 1)
-        points = ranked(_renewed(points, survivors, children, noise * reach), generation, share)
+        points = ranked(
+            _next_generation(points, survivors, children, noise * reach), generation, share
+        )
 
     found = instance(points[0])
     check_problem(policy, found, horizon)
@@ -186,7 +190,7 @@ def worst_case(
     return WorstCase(found, regret, stderr, regret / root, stderr / root, (low, high))
 
 
-def _space(arms: Arms, between: Any) -> tuple[Callable[[Any], Arms], tuple[float, float]]:
+def _space(arms: Arms, between: tuple[float, float] | None) -> _Space:
     space = instances_like(arms)
     if space is None:
         raise InputError(f"the search cannot vary the means of {type(arms).__name__} arms")
@@ -202,7 +206,7 @@ def _space(arms: Arms, between: Any) -> tuple[Callable[[Any], Arms], tuple[float
 
 
 def _unit_means(point: np.ndarray, arms: int, horizon: int) -> np.ndarray:
-    """Means in [0, 1] for a point of the unit cube: the best mean, the largest gap, the spread."""
+    """Turn a point of the unit cube (the best mean, the largest gap, the spread) into means."""
     # The sine is finest near 0 and 1, where Bernoulli problems change fastest.
     best = np.sin(np.pi / 2 * point[0]) ** 2
     # Gaps far below sqrt(K / T) cannot cost much, even if the policy never sees them.
@@ -210,8 +214,8 @@ def _unit_means(point: np.ndarray, arms: int, horizon: int) -> np.ndarray:
     return np.r_[best, best - gap * (1 - point[2] * np.linspace(0, 1, arms - 1))].round(6)
 
 
-def _renewed(points: np.ndarray, survivors: int, children: int, noise: Any) -> np.ndarray:
-    """The best points, their centre, and points scattered about them."""
+def _next_generation(points: np.ndarray, survivors: int, children: int, noise: Array) -> np.ndarray:
+    """Give the best points, their centre, and points scattered about them."""
     kept = points[:survivors]
     # Near a smooth peak, the centre of several noisy leaders is better than any of them.
     centre = points[: 2 * survivors].mean(0)

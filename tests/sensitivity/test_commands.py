@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cases import long, slow
 
+from klx import InputError
 from klx.cli.app import execute
 from klx.sensitivity import load_g
 
@@ -54,7 +55,88 @@ def test_a_tuned_g_is_saved_and_serves_the_other_commands(klx):
     (worst,) = json.loads(klx("worst-case --g g.json --horizon 20 --runs 256 --json"))["policies"]
     assert worst["regret"] == pytest.approx(notes["worst_case"]["regret"], rel=1e-4)
     assert "lower bound" in klx("worst-case --g g.json --horizon 20 --runs 256")
-    assert "--overwrite" in klx(f"tune {flags} --out g.json", status=2)
+
+
+@pytest.mark.parametrize("command", ["tune", "sensitivity"])
+def test_a_file_is_not_replaced_without_overwrite(klx, command):
+    Path("g.json").write_text("old")
+    line = f"{command} --arms bernoulli:0.9 --out g.json"
+    assert "--overwrite" in klx(line, status=2)
+    assert "from 2 to" in klx(f"{line} --overwrite", status=2)
+    assert Path("g.json").read_text() == "old"
+
+
+@pytest.mark.slow
+def test_a_users_arms_serve_every_command(klx):
+    Path("mine.py").write_text(
+        "import klx\ndef two(gap): return klx.arms.Bernoulli([0.9, 0.9 - gap])"
+    )
+    for line in (
+        'sensitivity --g "c*log(t); c=2" --runs 256 --no-map',
+        'tune --g "c*log(t); c=2" --steps 5 --runs 512 --test-runs 256 --no-worst-case',
+        'worst-case --g "c*log(t); c=2" --runs 256',
+    ):
+        own = klx(f"{line} --horizon 20 --json --arms mine.py:two:gap=0.4")
+        built_in = klx(f"{line} --horizon 20 --json --arms bernoulli:0.9,0.5")
+        assert own.replace("mine.py:two:gap=0.4", "bernoulli:0.9,0.5") == built_in
+
+
+@pytest.mark.slow
+def test_sensitivity_has_slopes_in_settings_and_leaves_out_a_map_that_does_not_exist(klx):
+    line = 'sensitivity --arms "bernoulli:1,0; delay=1" --policy epsilon-greedy:0 --horizon 22'
+    (found,) = json.loads(klx(f"{line} --runs 4096 --json"))["policies"]
+    (row,) = found["constants"]
+    assert (found["map"], row["name"], row["low"]) == (None, "epsilon", 0)
+    assert abs(row["slope"] - 10) < 0.5 + 4 * row["stderr"] < 2  # half of each of 20 rounds
+
+
+@pytest.mark.slow
+def test_a_map_that_fails_its_check_is_not_shown(klx, monkeypatch):
+    monkeypatch.setattr("klx.sensitivity.splits._TOO_FEW", 2)
+    line = 'sensitivity --arms bernoulli:0.9,0.5 --g "c*log(t); c=2" --horizon 20 --runs 2e3'
+    text = klx(line)
+    assert "1.8 to 2.2" in text and "by the map" not in text
+    assert "disagrees with paired runs" in klx(f"{line} --plot map.png", status=2)
+
+
+@pytest.mark.parametrize(
+    "instances",
+    [
+        "gaussian:1,0 --arms 'gaussian:1,0; variance=9'",
+        "'gaussian:1,0; variance=1,2' --arms 'gaussian:1,0; variance=2,1'",
+        "poisson:2,1 --arms bernoulli:1,0",
+        "'exponential:2,1; clip=5' --arms 'exponential:2,1; clip=9'",
+    ],
+)
+def test_tuning_needs_one_policy_for_all_instances(instances, klx, monkeypatch):
+    def accept(*_, **__):
+        raise InputError("accepted")
+
+    monkeypatch.setattr("klx.tune", accept, raising=False)
+    line = f"tune --arms {instances}"
+    assert "--family gaussian:variance=4" in klx(line, status=2)
+    assert "accepted" in klx(f"{line} --family gaussian:variance=4", status=2)
+    Path("mine.py").write_text("import klx\nmine = klx.policies.kl_ucb(lambda t: 1.0 * t)")
+    assert "accepted" in klx(f"{line} --policy mine.py:mine", status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "policy",
+    [
+        "--arms 'bernoulli:0.9,0.5 | 0.1,0.5' --g 'c*log(t); c=1; window=20'",
+        "--arms bernoulli:0.7,0.5 --g 'c*log(t); c=1' --family gaussian:variance=4",
+        "--arms gaussian:0.7,0.5 --policy 'chk:g=c*log(t); c=1'",
+    ],
+)
+def test_the_advice_after_tuning_plays_the_tuned_policy(policy, tmp_path, capsys):
+    sizes, given = ["--horizon", "60", "--runs", "64", "--json"], shlex.split(policy)
+    tuning = ["--steps", "2", "--test-runs", "64", "--no-worst-case", "--out"]
+    assert execute(["tune", *sizes, *given, *tuning, str(tmp_path / "a g.json")]) == 0
+    out, err = capsys.readouterr()
+    assert execute(["run", *sizes, *given[:2], *shlex.split(err.split("use it as")[1])]) == 0
+    (again,) = json.loads(capsys.readouterr().out)["policies"]
+    assert again["regret"] == pytest.approx(json.loads(out)["regret"], 1e-5)
 
 
 @pytest.mark.parametrize("policy", ["moss:c=4", slow("mine.py:bonus")])
@@ -83,6 +165,7 @@ def test_any_setting_is_tuned_on_instances_of_two_sizes(klx, policy, unoptimised
         ("sensitivity --arms bernoulli:0.9,0.8 --scale 3", "scale"),
         ("sensitivity --arms bernoulli:0.9,0.8 --seed -1", "seed"),
         ("sensitivity --arms bernoulli:0.9,0.8 --no-map --plot m.png", "--no-map"),
+        ("sensitivity --arms 'bernoulli:0.9,0.8; delay=1' --plot m.png", "no map for Delayed"),
         ('tune --arms bernoulli:0.9,0.8 --g "log(t)"', "no constants"),
         ("tune --arms bernoulli:0.9,0.8 --out g.txt", ".json"),
         ("tune --arms bernoulli:0.9,0.8 --g 1 --policy ucb", "not both"),

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import klx
+from klx import Estimate
 from klx.sensitivity import SlopeWarning, regret_slopes, sensitivity_map
-from klx.sensitivity.paired import Estimate
 from klx.sensitivity.splits import Check
 
 pytestmark = pytest.mark.filterwarnings("error::klx.sensitivity.SlopeWarning")

@@ -11,10 +11,11 @@ from cases import slow
 
 import klx
 from klx.sensitivity import regret_slopes
-from klx.sensitivity.constants import Constants, window
+from klx.sensitivity.parameters import Parameters, Settings, secant_ends
 
 KEY = jax.random.key(0)
 TWO, PRIOR = klx.arms.Bernoulli([0.9, 0.8]), klx.arms.BernoulliPrior(2)
+WIDE = klx.arms.Bernoulli([0.7, 0.5])
 THREE = klx.formula("a * log(t / n^e) + b", a=1.0, b=1.0, e=1.0)
 small = pytest.mark.usefixtures("unoptimised")
 
@@ -141,8 +142,83 @@ def test_every_family_and_the_empirical_policy_have_slopes(arms):
     ],
 )
 def test_a_step_suits_the_constant_whatever_its_size_or_range(text, c, low, high):
-    ends = window(Constants.of(klx.formula(text, c=c)), 2, 200, 0.1)
+    ends = secant_ends(Parameters.of(klx.policies.kl_ucb(klx.formula(text, c=c))), 2, 200, 0.1)
     assert vector(ends).ravel() == pytest.approx([low, high], abs=2e-3 * (high - low))
+
+
+@klx.pytree
+class Biased(klx.policies.IndexPolicy):
+    bias: float = klx.setting(low=-1, high=0)
+
+
+def forgetful(memory):
+    return klx.policies.discounted(klx.policies.thompson(), 1 - 1 / memory)
+
+
+@small
+@pytest.mark.parametrize(
+    ("source", "low", "high"),
+    [
+        (klx.policies.epsilon_greedy(0.0), [0], [0.1]),
+        (klx.policies.epsilon_greedy(0.5), [0.45], [0.55]),
+        (klx.policies.epsilon_greedy(1.0), [0.9], [1]),
+        (klx.policies.discounted(klx.policies.ucb_v(), 0.99), [0.989], [0.991]),
+        (klx.policies.discounted(klx.policies.ucb_v(), 0.2), [0.18], [0.22]),
+        (klx.policies.discounted(klx.policies.ucb_v(), 1), [0.9995], [1]),
+        (Biased(0), [-0.1], [0]),
+        (Settings({"epsilon": 0.0}, klx.policies.epsilon_greedy), [0], [0.1]),
+        (Settings({"memory": 50.0}, forgetful), [45], [55]),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_secant_stays_in_the_declared_range(source, low, high):
+    ends = secant_ends(Parameters.of(source), 2, 200, 0.1)
+    assert vector(ends) == pytest.approx(np.array([low, high]), abs=1e-5)
+
+
+@small
+def test_a_constant_of_g_keeps_to_its_range_even_if_its_half_width_is_given():
+    for rho, wanted in ((0.0, (0, 0.25)), (1.0, (0.75, 1))):
+        parameters = Parameters.of(klx.policies.ocucb_n(rho=rho))
+        ends = secant_ends(parameters, 2, 200, 0.1, parameters.half_widths({"rho": 0.25}))
+        assert tuple(parameters.by_name(end)["rho"] for end in ends) == wanted
+
+
+@small
+@pytest.mark.parametrize(("epsilon", "low", "high"), [(0.0, 0.0, 0.1), (1.0, 0.9, 1.0)])
+def test_the_slope_at_an_end_of_a_range_is_the_exact_secant_inside_it(epsilon, low, high):
+    greedy, arms = klx.policies.epsilon_greedy, klx.arms.Bernoulli([0.9, 0.5])
+    found = regret_slopes(greedy(epsilon), arms, KEY, 60, 40_000)
+    below, above = (klx.exact(greedy(x), arms, 60).mean_regret[-1] for x in (low, high))
+    slope, stderr = vector((found.slope, found.stderr))
+    assert abs(slope - (above - below) / 0.1) < 4 * stderr < 1
+    assert epsilon or (above - below) / 0.1 == pytest.approx(1.48, abs=0.005)
+
+
+def bonus(c):
+    return klx.policies.index(lambda mean, n, t: mean + c * jnp.log(t) / n)
+
+
+@pytest.mark.parametrize(
+    ("make", "value"),
+    [
+        (bonus, 0.5),
+        slow(klx.policies.moss, 1.0),
+        slow(lambda v: klx.policies.kl_ucb("log(t)", klx.families.Gaussian(v)), 0.05),
+        slow(klx.policies.epsilon_greedy, 0.4),
+        slow(
+            lambda c: klx.policies.kl_ucb(klx.formula("c * log(t / sum_arms(min(n, n_j)))", c=c)),
+            2.0,
+        ),
+    ],
+)
+def test_a_slope_in_any_number_is_the_secant_of_exact(make, value, unoptimised):
+    def slope(key):
+        return jax.grad(lambda x: klx.expected_regret(make(x), WIDE, key, 30, 4096))(value)
+
+    found = klx.Estimate.of(jax.jit(lambda x: jax.lax.map(slope, x))(jax.random.split(KEY, 30)))
+    low, high = (klx.exact(make(share * value), WIDE, 30).mean_regret[-1] for share in (0.9, 1.1))
+    assert abs(found.mean - (high - low) / (0.2 * value)) < 4 * found.stderr < 0.3 * abs(found.mean)
 
 
 @pytest.mark.slow

@@ -35,6 +35,11 @@ def test_the_first_format_still_loads():
     assert load_g(FIRST_FORMAT)(100, 10) == pytest.approx(0.5 * np.log(100) * np.exp(0.5))
 
 
+def test_a_file_of_the_second_release_still_loads():
+    g = load_g(FIRST_FORMAT.with_name("saved-by-0.2.0.json"))
+    assert g(100, 10, 200, 2, pulls=[90, 10]) == pytest.approx(0.5 * np.log(100 / 20) + 2)
+
+
 def test_a_saved_g_comes_back_with_every_digit(tmp_path):
     base = klx.formula("a * log(t) + e", a=1 / 3, e=1e-12)
     for g in (base, Table(base, [2, 7 / 3], [1, 5], np.random.default_rng(0).normal(size=(2, 2)))):

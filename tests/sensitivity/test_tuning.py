@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from cases import slow
 
 import klx
 from klx.sensitivity import bayes_optimal_regret, worst_case
@@ -90,6 +91,53 @@ def test_an_optimiser_that_asks_for_values_serves():
         c_log_t(2), PRIOR, KEY, 20, 512, steps=4, optimiser=search, test_runs=1024, worst=False
     )
     assert exact(tuned.policy, PRIOR, 20) < 0.95 * exact(c_log_t(2), PRIOR, 20)
+
+
+@klx.pytree
+class Bonus(klx.policies.IndexPolicy):
+    c: float
+
+    def indices(self, state):
+        return state.mean + self.c / state.n
+
+
+@klx.pytree
+class Root(Bonus):
+    def indices(self, state):
+        return state.mean + (self.c / state.n) ** 0.5
+
+
+@klx.pytree
+class Clipped(Bonus):
+    def indices(self, state):
+        return state.mean + self.c.clip(0) / state.n
+
+
+@klx.pytree
+class Bounded(Bonus):
+    c: float = klx.setting(low=-0.25)
+
+
+@small
+@pytest.mark.parametrize(
+    ("policy", "least", "most"),
+    [
+        (klx.policies.epsilon_greedy(0.0), 0, 0),
+        slow(klx.policies.epsilon_greedy(0.5), 0, 0.05),
+        slow(Bonus(2.0), -np.inf, -0.25),
+        slow(Bounded(2.0), -0.25, 0),
+        slow(Root(2.0), 0, 1),
+        slow(Clipped(2.0), 0, 1),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_tuned_number_stays_in_its_range_and_crosses_zero_if_that_does(policy, least, most):
+    # The first arm's reward is so steady that it is best never to leave an arm that has paid well.
+    arms = klx.arms.Gaussian([1, 0], [0.01, 1])
+    arms = arms if isinstance(policy, Bonus) else klx.arms.Bernoulli([1, 0.25])
+    tuned = klx.tune(policy, arms, KEY, 20, 512, steps=60, test_runs=1024, worst=False)
+    (number,) = tuned.numbers.values()
+    assert least <= number <= most and tuned.regret <= tuned.initial_regret
 
 
 @pytest.mark.slow

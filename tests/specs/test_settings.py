@@ -63,6 +63,15 @@ def test_a_class_with_its_own_init_is_checked_too():
         WithInit(-2)
 
 
+def test_an_inherited_method_is_no_default_for_a_field():
+    @pytree
+    class Mine(klx.policies.Policy):
+        at_round: int
+        rate: float
+
+    assert jax.tree.leaves(Mine(3, 0.5)) == [3, 0.5]
+
+
 def test_traced_values_pass_unless_they_are_structure():
     shapes = jax.eval_shape(lambda x: Example(x, x), 2.0)
     assert (shapes.share.dtype.kind, shapes.count.dtype) == ("f", np.int32)

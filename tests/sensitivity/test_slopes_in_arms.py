@@ -1,4 +1,4 @@
-"""Slopes in the arms, and in a policy's numbers outside g."""
+"""Slopes in the arms' means and variances."""
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from klx.sensitivity import regret_slopes
 
 KEY = jax.random.key(0)
 TWO = klx.arms.Bernoulli([0.7, 0.5])
+GREEDY = policies.index(lambda mean: mean)
 
 
 def test_the_slopes_in_the_means_are_the_exact_ones():
@@ -38,7 +39,7 @@ def greedy_regret(law, first, second):
     ],
 )
 def test_slopes_in_other_families(arms, law, unoptimised):
-    out = regret_slopes(policies.index(lambda mean: mean), arms, KEY, 3, 200_000, of="arms")
+    out = regret_slopes(GREEDY, arms, KEY, 3, 200_000, of="arms")
     steps = 1e-3 * np.eye(2)
     truth = [
         (greedy_regret(law, *(arms.means + x)) - greedy_regret(law, *(arms.means - x))) / 2e-3
@@ -61,31 +62,6 @@ def test_one_gradient_has_the_means_and_the_policy(unoptimised):
     assert in_c == pytest.approx(float(loss(TWO.means, 2.2) - loss(TWO.means, 1.8)) / 0.4, rel=1e-3)
 
 
-def bonus(c):
-    return policies.index(lambda mean, n, t: mean + c * jnp.log(t) / n)
-
-
-@pytest.mark.parametrize(
-    ("make", "value"),
-    [
-        (bonus, 0.5),
-        slow(policies.moss, 1.0),
-        slow(lambda v: policies.kl_ucb("log(t)", klx.families.Gaussian(v)), 0.05),
-        slow(policies.epsilon_greedy, 0.4),
-        slow(
-            lambda c: policies.kl_ucb(klx.formula("c * log(t / sum_arms(min(n, n_j)))", c=c)), 2.0
-        ),
-    ],
-)
-def test_a_slope_in_any_number_is_the_secant_of_exact(make, value, unoptimised):
-    def slope(key):
-        return jax.grad(lambda x: klx.expected_regret(make(x), TWO, key, 30, 4096))(value)
-
-    found = klx.Estimate.of(jax.jit(lambda x: jax.lax.map(slope, x))(jax.random.split(KEY, 30)))
-    low, high = (klx.exact(make(share * value), TWO, 30).mean_regret[-1] for share in (0.9, 1.1))
-    assert abs(found.mean - (high - low) / (0.2 * value)) < 4 * found.stderr < 0.3 * abs(found.mean)
-
-
 def test_a_mean_at_the_end_of_its_range_is_refused():
     with pytest.raises(klx.InputError, match="strictly inside"):
         regret_slopes(policies.ucb(), klx.arms.Bernoulli([1, 0.5]), KEY, 5, 8, of="arms")
@@ -96,10 +72,12 @@ def test_tied_best_arms_have_no_slope():
         regret_slopes(klx.policies.ucb(), klx.arms.Bernoulli([0.5, 0.5]), KEY, 20, 8, of="arms")
 
 
-@pytest.mark.slow
-def test_the_secant_of_an_epsilon_stops_at_one():
-    greedy, two = klx.policies.epsilon_greedy, klx.arms.Bernoulli([0.7, 0.5])
-    found = regret_slopes(greedy(1.0), two, KEY, 20, 40_000)
-    low, high = (klx.exact(greedy(x), two, 20).mean_regret[-1] for x in (0.9, 1.0))
-    slope, stderr = (x.epsilon.constants["epsilon"] for x in (found.slope, found.stderr))
-    assert abs(slope - (high - low) / 0.1) < 4 * stderr < 0.2
+def test_a_reward_too_rare_to_be_met_is_refused_until_there_are_runs_enough():
+    def slopes(runs):
+        return regret_slopes(GREEDY, klx.arms.Bernoulli([0.5, 1e-4]), KEY, 3, runs, of="arms")
+
+    with pytest.raises(klx.InputError, match="play more runs"):
+        slopes(2048)
+    # The regret is (p - q) (1 + (1 + q - p) / 2), whose slope in q is p - q - 3/2.
+    out = slopes(2048 * 200)
+    assert abs(out.slope.means[1] - (0.5 - 1e-4 - 1.5)) < 4 * out.stderr.means[1] < 0.2
