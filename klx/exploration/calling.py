@@ -52,9 +52,6 @@ def call_by_name(
     return function(**{name: values[name] for name in named_parameters(function, values, what)})
 
 
-warn_of_misnamed = named_parameters
-
-
 def _call(g: Exploration, *variables: Array) -> Array:
     value = call_by_name(g, dict(zip(VARIABLES, variables, strict=True)), "g")
     if shape := jnp.shape(value):

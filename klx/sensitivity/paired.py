@@ -14,10 +14,11 @@ from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._pytree import pytree
 from klx._runtime.dispatch import for_each
-from klx._runtime.driver import lanes_for, mean_over_runs, room_of, side_by_side
+from klx._runtime.driver import lanes_for, mean_over_runs, side_by_side
 from klx.engines.problem import Problem
 from klx.engines.recorders import Recorder
-from klx.engines.rounds import play, record_runs
+from klx.engines.registry import play, state_size
+from klx.engines.rounds import record_runs
 from klx.exploration.calling import Exploration, evaluate
 from klx.policies.base import AnyPolicy
 from klx.sensitivity.parameters import Parameters, Settings, g_of, with_g
@@ -69,7 +70,7 @@ def secants(
         regret = middles.mean()
     else:
         shared = problem._replace(run_ids=None), parameters, low, high
-        most = lanes_for(2 * len(problem.arms), room=2 * room_of(problem))
+        most = lanes_for(2 * len(problem.arms), room=2 * state_size(problem.policy, problem.arms))
         mean, stderr = mean_over_runs(_in_random_directions, shared, problem.run_ids, most)
         mean, stderr, regret = mean[:-1], stderr[:-1], mean[-1]
     # Dividing last keeps the squares in range, whatever the numbers' sizes.

@@ -32,7 +32,7 @@ from klx._runtime.dispatch import host_device, until
 from klx._runtime.driver import even_width, lanes_for, mean_over_runs, over_runs
 from klx.arms import Arms
 from klx.engines.problem import Problem
-from klx.engines.rounds import record_block
+from klx.engines.registry import record_block
 from klx.engines.twins import LastSplit, Split, perturbed
 from klx.environments.base import Environment, is_plain
 from klx.environments.streams import Streams

@@ -299,12 +299,13 @@ class _Descent:
             """For optimisers that ask for values. For the others, the compiler drops it."""
             policy = self.parameters.policy_at(position * self.units)
 
-            def regret(problem: Problem, arms: Arms) -> Array:
-                moved = problem._replace(policy=policy, arms=arms)
-                return mean_regret(moved, self.scale, self.method)
+            def regret(problem: Problem, row: tuple[Arms, Array]) -> Array:
+                moved = problem._replace(policy=policy, arms=row[0])
+                return row[1] * mean_regret(moved, self.scale, self.method)
 
-            each = [lax.map(functools.partial(regret, x), x.arms) for x in problems]
-            return weights @ jnp.concatenate(each)
+            rows = zip(problems, jnp.split(weights, self.cuts), strict=True)
+            each = [lax.map(functools.partial(regret, x), (x.arms, own)) for x, own in rows]
+            return jnp.concatenate(each).sum()
 
         extra = {"value": loss(state.position), "grad": gradient, "value_fn": loss}
         update, inner = self.optimiser.update(gradient, state.optimiser, state.position, **extra)

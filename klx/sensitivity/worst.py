@@ -18,7 +18,7 @@ from klx.arms import Arms, Bernoulli, BernoulliPrior, Discrete
 from klx.arms.base import MAX_ARMS
 from klx.arms.laws import ByMeans, law_of
 from klx.engines.problem import MAX_RUNS, Problem, check_problem, make_problem
-from klx.engines.rounds import play
+from klx.engines.registry import play
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 from klx.sensitivity.paired import refuse_failure
@@ -147,6 +147,7 @@ def worst_case(
         arms = BernoulliPrior(whole_number(arms, "the number of arms", 2, MAX_ARMS))
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
     problem = make_problem(policy, arms, key, horizon, runs, [])
+    key = problem.key
     make, (low, high) = _space(arms, between)
     horizon, count = problem.horizon, len(arms)
     for end in (low, high):

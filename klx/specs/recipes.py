@@ -22,7 +22,7 @@ from klx._checks import quote
 from klx._errors import InputError
 from klx._files import as_path
 from klx.arms import Arms
-from klx.arms.tables import NamedDiscrete
+from klx.arms.tables import ENDINGS, NamedDiscrete
 from klx.environments import Environment
 from klx.exploration.calling import VARIABLES, Exploration
 from klx.exploration.parser import KNOWN_NUMBERS, parse
@@ -33,9 +33,6 @@ from klx.specs.catalogue import Factory
 from klx.specs.syntax import Numbers, choose, find, split_name, split_settings, split_words
 
 USER_FILE = re.compile(r"\s*(.+?\.py)(?::\s*(\w*)[\s:;]*(.*))?\s*", re.DOTALL)
-_REWARD_FILE = re.compile(
-    r"\.(csv|tsv|txt|jsonl|ndjson|parquet|xlsx|xlsm|xls|ods)(\.(gz|bz2|xz|zip|zst))?\s*$", re.I
-)
 Values = Mapping[str, float]
 
 
@@ -55,7 +52,9 @@ class Recipe:
     # The names in the grid that it depends on.
     names: frozenset[str] = frozenset()
     origin: Origin = Origin.TEXT
+    # Of arms from a file of rewards: their names, and their means in the file's own units.
     arm_names: tuple[str, ...] = ()
+    table_means: tuple[float, ...] = ()
     # A policy's settings that are real numbers. Its `build` takes others in their place, by name.
     numbers: Callable[[Values], dict[str, np.ndarray]] = lambda values: {}
     # How a policy was adapted to the arms, where that makes it differ from Python's of that name.
@@ -309,18 +308,18 @@ class Reader:
         own = {key: settings.pop(key) for key in catalogue.settings_of(factory) if key in settings}
         if "changes" in settings:
             raise InputError("your own arms give one segment: let your function return a Changing")
-        arms, names = built_from(factory, own), ()
-        # Names are known only of arms that are the same at every point of the grid.
-        if not arms.names:
-            arms = _constant(built := arms.build({}))
-            names = built.names if isinstance(built, NamedDiscrete) else ()
-        return _in_environment(arms, settings, Origin.CODE, names)
+        arms = built_from(factory, own)
+        # Arms that are the same at every point of the grid are built once, and may have names.
+        built = None if arms.names else arms.build({})
+        return _in_environment(
+            arms if built is None else _constant(built), settings, Origin.CODE, built
+        )
 
     def _split_file(self, text: str, is_marked: bool) -> tuple[str, str] | None:
         """Split `FILE; settings`, if it is that. A path may itself hold `;` and `=`."""
         # No path is longer than this, and each cut is looked for on the disk.
         cuts = [*(cut.start() for cut in re.finditer("[;,:]", text[:4096])), len(text)]
-        files = [cut for cut in cuts if _REWARD_FILE.search(text[:cut])]
+        files = [cut for cut in cuts if text[:cut].rstrip().lower().endswith(ENDINGS)]
         if is_marked:
             files += [cut for cut in cuts if text[cut : cut + 1] in ("", ";")]
         if not files:
@@ -336,16 +335,12 @@ class Reader:
         wrappers.refuse_rivals(outer)
         if "changes" in outer:
             raise InputError("a table gives one segment: changing tables are built in Python")
-        # In a list of columns, quotes are still needed to tell the names apart.
-        listed = {"wide": "arm", "rows": "reward"}.get(given.get("layout", "").strip('"').lower())
-        for key in given.keys() - {"counts", listed}:
-            given[key] = re.sub(r'^"(.*)"$', r"\1", given[key])
         if "values" in given:
             given["values"] = Numbers(given["values"], "values").at({})
         named = klx.arms.from_table(self._path(file), **given)
         # Without their names, the arms of two files share a compiled program and can be stacked.
         arms = klx.arms.Discrete(named.values, named.probabilities)
-        return _in_environment(_constant(arms), outer, Origin.DATA, named.names)
+        return _in_environment(_constant(arms), outer, Origin.DATA, named)
 
     def _policy(
         self,
@@ -364,12 +359,15 @@ class Reader:
 
 
 def _in_environment(
-    arms: Recipe, outer: Mapping[str, Recipe], origin: Origin, names: tuple[str, ...]
+    arms: Recipe, outer: Mapping[str, Recipe], origin: Origin, named: object
 ) -> Recipe:
     def make(arms: Arms | Environment, **given: object) -> Arms | Environment:
         return wrappers.in_environment(arms, given)
 
-    return dataclasses.replace(built_from(make, {"arms": arms, **outer}, origin), arm_names=names)
+    recipe = built_from(make, {"arms": arms, **outer}, origin)
+    if not isinstance(named, NamedDiscrete):
+        return recipe
+    return dataclasses.replace(recipe, arm_names=named.names, table_means=named.table_means)
 
 
 def _mentions(text: str, *names: str) -> bool:

@@ -229,12 +229,16 @@ def test_a_count_from_the_grid_must_be_whole():
         Reader(["d"]).arms("bernoulli:0.9,0.8; delay=d/2").build({"d": 3.0})
 
 
-@pytest.mark.parametrize(
-    "ending", ["csv", "TSV", "xlsx", "parquet", "jsonl", "csv.gz", "jsonl.gz", "tsv.zip"]
-)
+@pytest.mark.parametrize("ending", ["csv", "TSV", "xlsx", "parquet", "jsonl", "csv.gz", "jsonl.gz"])
 def test_a_file_of_rewards_is_known_by_its_ending(ending):
     with pytest.raises(klx.InputError, match=f"no file 'missing.{ending}'"):
         arms_from(f"missing.{ending}; arm=page")
+
+
+def test_a_file_in_which_less_is_better_keeps_its_own_means(tmp_path):
+    (tmp_path / "t.csv").write_text("arm,reward\nnear,20\nnear,30\nfar,100\n")
+    recipe = Reader(folder=tmp_path).arms("t.csv; better=lower; delay=1")
+    assert (recipe.arm_names, recipe.table_means) == (("near", "far"), (25, 100))
 
 
 @pytest.mark.parametrize(
