@@ -26,7 +26,7 @@ def size(random, decades):
     return 10 ** (random.uniform(-1, 1) * random.choice([0.5, 0.5, decades / 5, decades]))
 
 
-def coins(random, count):
+def bernoullis(random, count):
     means = random.uniform(0, 1, count) * min(size(random, 8), 1)
     return arms.Bernoulli(random.choice([means, 1 - means, means.round(1)]))
 
@@ -43,8 +43,8 @@ def discrete(random, count):
 
 
 ARMS = [
-    coins,
-    coins,
+    bernoullis,
+    bernoullis,
     gaussians,
     discrete,
     lambda random, count: arms.Poisson(size(random, 8) * random.uniform(0.3, 1, count)),
@@ -119,7 +119,7 @@ def assert_agree(policy, problem, key):
     return single is not None
 
 
-@pytest.mark.parametrize("seed", [0, 2, *map(slow, (1, 3, 4, 5, 6, 7, 10, 17))])
+@pytest.mark.parametrize("seed", [0, *map(slow, (1, 2, 3, 4, 5, 6, 7, 10, 17))])
 def test_the_paths_agree_or_refuse(seed):
     served = [assert_agree(*problem, jax.random.key(seed)) for problem in problems(seed)]
     assert sum(served) >= DRAWS / 4

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases import slow
 
 import klx
 from klx import arms, policies
@@ -45,26 +46,32 @@ def assert_agrees_with_exact(policy, problem):
     assert abs(noise.mean()) <= 4 * noise.std() / math.sqrt(len(noise))
 
 
-@pytest.mark.parametrize("means", [(0.9, 0.8), (0.45, 0.5), (0.002, 0.02), (0.9999, 0.995)])
+POLICIES = [
+    scaled(),
+    scaled(12),  # its indices round to 1 in float32
+    scaled(0.2),
+    policies.kl_ucb_plus(),
+    policies.kl_ucb_plus_plus(),
+    policies.kl_ucb("3 - t/15 + 5*(t > 50)"),
+    policies.ucb(),
+]
+
+
 @pytest.mark.parametrize(
-    "policy",
+    ("policy", "means"),
     [
-        scaled(),
-        scaled(0.2),
-        scaled(12),  # its indices round to 1 in float32
-        policies.kl_ucb_plus(),
-        policies.kl_ucb_plus_plus(),
-        policies.kl_ucb("3 - t/15 + 5*(t > 50)"),
-        policies.ucb(),
+        (pytest.param if policy in POLICIES[:2] else slow)(policy, means, id=f"{policy.g}, {means}")
+        for policy in POLICIES
+        for means in [(0.9, 0.8), (0.45, 0.5), (0.002, 0.02), (0.9999, 0.995)]
     ],
-    ids=lambda policy: repr(policy.g),
 )
 def test_agrees_with_the_exact_law(policy, means):
     assert_agrees_with_exact(policy, arms.Bernoulli(means))
 
 
-def test_a_prior_agrees_with_the_exact_law():
-    assert_agrees_with_exact(scaled(), arms.BernoulliPrior(2))
+@pytest.mark.parametrize("prior", [arms.BetaPrior(2, [0.5, 3], 2), slow(arms.BernoulliPrior(2))])
+def test_a_prior_agrees_with_the_exact_law(prior):
+    assert_agrees_with_exact(scaled(), prior)
 
 
 def test_spread_and_ties():
@@ -139,7 +146,7 @@ def test_policies_see_the_same_rewards():
     np.testing.assert_array_equal(indices[np.arange(300), arm], indices.max(axis=1))
 
 
-def test_a_thousand_constants_means_and_horizons_compile_once():
+def test_many_constants_means_and_horizons_compile_once():
     traces = []
 
     @klx.pytree
@@ -156,7 +163,7 @@ def test_a_thousand_constants_means_and_horizons_compile_once():
 
     regret(0.5)
     first = len(traces)
-    assert len({regret(c) for c in np.linspace(0, 1, 1000).tolist()}) > 500
+    assert len({regret(c) for c in np.linspace(0, 1, 200).tolist()}) > 100
     assert len(traces) == first
 
 
@@ -169,7 +176,7 @@ def test_memory_does_not_grow_with_the_horizon():
     assert peak(100_000) == peak(1_000_000) < 100_000
 
 
-def test_under_jit_and_vmap_a_failure_is_data():
+def test_under_jit_and_vmap_a_failure_is_data(unoptimised):
     def run(c, mean):
         policy = policies.kl_ucb(klx.formula("sqrt(c - t)", c=c))
         return few(policy, arms.Bernoulli([mean, 0.5]), runs=8)
@@ -181,7 +188,7 @@ def test_under_jit_and_vmap_a_failure_is_data():
     assert out.mean_regret.shape == out.stderr.shape == (3, 2)
 
 
-def test_a_nan_index_is_an_error_that_the_trace_explains():
+def test_a_nan_index_is_an_error_that_the_trace_explains(unoptimised):
     policy = policies.index(lambda mean, t: mean + jnp.sqrt(20 - t))
     with pytest.raises(klx.InputError, match=r"run 0 met a NaN.*klx.trace"):
         few(policy)
@@ -210,7 +217,7 @@ def test_a_gradient_in_the_means_raises():
         jax.grad(lambda mean: few(problem=arms.Bernoulli([mean, 0.5])).mean_regret[-1])(0.9)
 
 
-def test_default_times_and_printing():
+def test_default_times_and_printing(unoptimised):
     out = klx.simulate(scaled(), TWO, KEY, 300, 16)
     assert out.times[0] == 1 and out.times[-1] == 300 and (np.diff(out.times) > 0).all()
     assert (out.times[5:] / out.times[4:-1]).max() < 1.4

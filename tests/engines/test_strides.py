@@ -28,7 +28,7 @@ EAGER = Pace(survey_cost=0.01, draw_cost=0)
 # One program serves a g that is smooth, that jumps both ways, and that falls to 0.
 OF_T = "a * log(t) + jump * (t > 900) * (t < 1300) - fall * t"
 SHAPES = [(1, 0, 0), (1, 9, 0), (2, 0, 0.007)]
-COINS = [(0.9, 0.8, 0.1), (0.5, 0.5, 0.5), (1, 0, 0.9), (1, 1, 0), (0, 0, 0), (0.02, 0.01, 0)]
+MEANS = [(0.9, 0.8, 0.1), (0.5, 0.5, 0.5), (1, 0, 0.9), (1, 1, 0), (0, 0, 0), (0.02, 0.01, 0)]
 
 
 @jax.jit
@@ -55,8 +55,8 @@ def compare(policy, problem, runs=1024, horizon=2500, pace=EAGER):
 
 
 @pytest.mark.parametrize("x64", [False, slow(True)])
-def test_same_pulls_on_coins_whatever_g_and_the_means(x64):
-    cases = [(shape, COINS[0]) for shape in SHAPES] + [(SHAPES[0], means) for means in COINS[1:]]
+def test_same_pulls_on_bernoulli_arms_whatever_g_and_the_means(x64):
+    cases = [(shape, MEANS[0]) for shape in SHAPES] + [(SHAPES[0], means) for means in MEANS[1:]]
     with jax.enable_x64(x64):
         for (a, jump, fall), means in cases:
             policy = policies.kl_ucb(klx.formula(OF_T, a=a, jump=jump, fall=fall))
@@ -66,7 +66,7 @@ def test_same_pulls_on_coins_whatever_g_and_the_means(x64):
 @pytest.mark.parametrize(
     ("policy", "problem", "x64"),
     [
-        (policies.kl_ucb_plus(families.Gaussian(2)), arms.Gaussian([-1, -1.3], 2), False),
+        slow(policies.kl_ucb_plus(families.Gaussian(2)), arms.Gaussian([-1, -1.3], 2), False),
         slow(policies.kl_ucb_plus_plus(families.Poisson()), arms.Poisson([3, 2.5]), False),
         slow(policies.kl_ucb(family=families.Exponential()), arms.Exponential([5, 4]), True),
         slow(policies.rescaled(policies.moss(), -1, 10), arms.Exponential([5, 3], clip=10), False),

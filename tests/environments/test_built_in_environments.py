@@ -34,7 +34,7 @@ def built(arms, policy="ucb", **grid):
     return Reader(grid).policy(policy).build(grid, arms), arms
 
 
-@pytest.mark.parametrize(("setting", "pulls"), [("delay=3", 7.283072), ("batch=5", 7.113287)])
+@pytest.mark.parametrize(("setting", "pulls"), [("delay=3", 7.283072), slow("batch=5", 7.113287)])
 def test_late_rewards_have_the_enumerated_pulls(setting, pulls):
     policy, arms = built(f"bernoulli:0.9,0.6; {setting}", "kl-ucb")
     assert klx.exact(policy, arms, 40).mean_pulls[-1, 1] == pytest.approx(pulls, abs=1e-6)

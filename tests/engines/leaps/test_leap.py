@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 import klx
 from klx.arms import Bernoulli, Exponential, Poisson
 from klx.engines.leaps import playing
-from klx.engines.problem import Problem, checkpoints
+from klx.engines.problem import Problem, checkpoints, make_problem
+from klx.engines.registry import ENGINES
 from klx.exploration.parser import parse
 
 KEY = jax.random.key(0)
@@ -30,6 +31,10 @@ UNBOUNDED = klx.families.Poisson, klx.families.Exponential
 KL_UCBS = ["log t", "c = 3", "plus", "plus plus"]
 # With "log t" and "budget", these families give UCB and MOSS.
 UCB, MOSS = klx.families.Gaussian(0.25), klx.families.Gaussian(0.5)
+
+
+# Strides rest on the certificate too, so they would be no independent witness.
+by_rounds = jax.jit(ENGINES["one-solve"].play)
 
 
 def policy_of(name, family=None):
@@ -80,9 +85,7 @@ def test_the_exact_law_at_small_horizons(name, family, means):
     ("name", "family", "arms"),
     [
         *(
-            (name, arms.family, arms)
-            if name == "log t" and arms is TWO
-            else (slow if name == "log t" else long)(name, arms.family, arms)
+            (slow if name == "log t" else long)(name, arms.family, arms)
             for arms in (TWO, Poisson([2, 1.5]), Exponential([4, 5, 2]))
             for name in KL_UCBS
         ),
@@ -92,14 +95,16 @@ def test_the_exact_law_at_small_horizons(name, family, means):
 def test_the_law_of_rounds_at_a_hundred_thousand(name, family, arms):
     policy, at = policy_of(name, family), [100, 3000]
     leaps = klx.leap(policy, arms, KEY, 10**5, 256, at=at)
-    rounds = klx.simulate(policy, arms, jax.random.key(1), 10**5, 256, at=at)
+    rounds = by_rounds(make_problem(policy, arms, jax.random.key(1), 10**5, 256, at))
     worse = np.argsort(arms.means)[-2]
     for time in range(3):
         assert_alike(leaps.pulls[:, time, worse], rounds.pulls[:, time, worse])
     assert_alike(leaps.realised_regret[:, -1], rounds.realised_regret[:, -1])
 
 
-@pytest.mark.parametrize("arms", [Bernoulli([0.9, 0.1]), Poisson([3, 0.1]), Exponential([5, 1, 1])])
+@pytest.mark.parametrize(
+    "arms", [Bernoulli([0.9, 0.1]), slow(Poisson([3, 0.1])), Exponential([5, 1, 1])]
+)
 def test_rewards_add_up_to_their_normal_law(arms):
     """Stopping at the wrong failure, or a bias of one part in a million, would show here."""
     out = klx.leap(policy_of("plus plus", arms.family), arms, KEY, 10**12, 96, at=[10**4, 10**8])
@@ -174,7 +179,7 @@ def test_the_result_is_in_64_bits_whatever_the_setting():
     np.testing.assert_array_equal(again.realised_regret, out.realised_regret)
 
 
-@pytest.mark.parametrize("arms", [TWO, Poisson([2, 1.5]), Exponential([4, 5, 2])])
+@pytest.mark.parametrize("arms", [TWO, slow(Poisson([2, 1.5])), Exponential([4, 5, 2])])
 def test_a_run_does_not_depend_on_the_others(arms, monkeypatch):
     monkeypatch.setattr(playing, "cores", lambda: 3)
     policy = policy_of("log t", arms.family)

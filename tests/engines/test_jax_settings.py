@@ -1,4 +1,4 @@
-"""JAX's debugging flags, samplers and devices, and advice that leads somewhere."""
+"""JAX's debugging flags, generators, samplers and devices change no result, or are refused."""
 
 import contextlib
 
@@ -6,12 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases import slow
 
 import klx
 from klx import arms, empirical, families, policies
+from klx._random import key_of
+from klx.engines.problem import make_problem
+from klx.environments.streams import Streams
 
 KEY = jax.random.key(0)
-COINS = arms.Bernoulli([0.9, 0.5])
+TWO = arms.Bernoulli([0.9, 0.5])
 WEIGHTS = np.array([[1.0, 2.0, 1.0], [3.0, 0.0, 1.0]])
 
 
@@ -32,13 +36,13 @@ CALLS = {
     "max_kl": lambda: empirical.max_kl([0, 0.5, 1], WEIGHTS, 0.1),
     "kl-ucb": lambda: live(policies.kl_ucb()),
     "thompson": lambda: live(policies.thompson()),
-    "simulate": lambda: klx.simulate(policies.ucb(), COINS, KEY, 4, 2, at=[]).mean_regret,
-    "lower bound": lambda: klx.theory.burnetas_katehakis(COINS),
+    "simulate": lambda: klx.simulate(policies.ucb(), TWO, KEY, 4, 2, at=[]).mean_regret,
+    "lower bound": lambda: klx.theory.burnetas_katehakis(TWO),
 }
 EAGER = ["upper", "edges", "gaussian", "slope", "kl-ucb", "simulate"]
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [x if x in EAGER[:3] else slow(x) for x in CALLS])
 def test_debugging_flags_change_nothing(name, unoptimised):
     plain = CALLS[name]()
     eagerly = jax.disable_jit() if name in EAGER else contextlib.nullcontext()
@@ -91,8 +95,8 @@ def an_index(c):
 @pytest.mark.parametrize(
     "loss",
     [
-        lambda c: klx.simulate(an_index(c), COINS, KEY, 10, 2).mean_regret[-1],
-        lambda c: klx.exact(policies.moss(c), COINS, 10).mean_regret[-1],
+        lambda c: klx.simulate(an_index(c), TWO, KEY, 10, 2).mean_regret[-1],
+        lambda c: klx.exact(policies.moss(c), TWO, 10).mean_regret[-1],
     ],
 )
 def test_a_refused_gradient_names_a_way_that_works(loss):
@@ -108,8 +112,8 @@ def test_work_on_the_host_needs_a_cpu_device(monkeypatch):
 
     monkeypatch.setattr(jax, "local_devices", without_cpu)
     for call in (
-        lambda: klx.exact(policies.kl_ucb(), COINS, 10),
-        lambda: klx.leap(policies.kl_ucb(), COINS, KEY, 10),
+        lambda: klx.exact(policies.kl_ucb(), TWO, 10),
+        lambda: klx.leap(policies.kl_ucb(), TWO, KEY, 10),
     ):
         with pytest.raises(klx.InputError, match="JAX_PLATFORMS=cuda,cpu"):
             call()
@@ -118,4 +122,26 @@ def test_work_on_the_host_needs_a_cpu_device(monkeypatch):
 def test_float64_on_a_tpu_is_refused(monkeypatch, float64):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     with pytest.raises(klx.InputError, match=r"TPU.*JAX_PLATFORMS=cpu"):
-        klx.simulate(policies.kl_ucb(), COINS, KEY, 10)
+        klx.simulate(policies.kl_ucb(), TWO, KEY, 10)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.default_prng_impl("rbg"),
+        lambda: jax.default_prng_impl("unsafe_rbg"),
+        lambda: jax.threefry_partitionable(False),
+    ],
+)
+def test_a_seed_gives_the_same_runs_whatever_the_generator(setting):
+    truth = [jax.random.bits(jax.random.fold_in(KEY, run), (6,), jnp.uint32) for run in range(3)]
+    with setting():
+        for key in (jax.random.key(0), jax.random.PRNGKey(0), key_of(0)):
+            problem = make_problem(policies.ucb(), TWO, key, 10, 3, [])
+            words = Streams.of_runs(problem.key, problem.run_ids).words
+            np.testing.assert_array_equal(np.transpose(words), truth)
+
+
+def test_a_method_that_is_missing_is_not_taken_for_a_sampler_that_needs_threefry():
+    with pytest.raises(NotImplementedError):
+        Streams.of(KEY, 0).reward(arms.Arms(), 0, 0)

@@ -1,4 +1,4 @@
-"""Inputs on which a fast path or float32 could give a wrong number in silence."""
+"""Numbers that float32, or even float64, would turn into another problem."""
 
 import dataclasses
 
@@ -10,86 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
 from klx import arms, families, policies
-from klx.policies import Statistics
 
 KEY = jax.random.key(0)
-COINS = arms.Bernoulli([0.9, 0.5])
-
-
-@klx.pytree
-class HalfUniform(policies.IndexPolicy):
-    def indices(self, state):
-        return state.mean
-
-    def select(self, state, key):
-        coin, other, tie = jax.random.split(key, 3)
-        explore = (state.t >= 2) & jax.random.bernoulli(coin)
-        return jnp.where(explore, jax.random.randint(other, (), 0, 2), super().select(state, tie))
-
-
-@klx.pytree
-class Declared(HalfUniform):
-    def choice_chances(self, state):
-        greedy = super().choice_chances(state)
-        return jnp.where(state.t >= 2, greedy / 2 + 1 / 4, greedy)
-
-
-def test_exact_does_not_ignore_an_overridden_select():
-    with pytest.raises(klx.InputError, match=r"choice_chances.*klx.simulate"):
-        klx.exact(HalfUniform(), COINS, 40)
-    assert klx.exact(Declared(), COINS, 40).mean_regret[-1] == pytest.approx(4.627287, abs=1e-6)
-
-
-KLUCB = type(policies.kl_ucb())
-
-
-@klx.pytree
-class Halving(KLUCB):
-    def update(self, state, arm, reward):
-        return super().update(state, arm, reward / 2)
-
-
-@klx.pytree
-class HeadStart(KLUCB):
-    def init(self, arms, horizon):
-        return Statistics.of_coins([2] * arms, [1] * arms, horizon)
-
-
-@klx.pytree
-class Harmless(KLUCB):
-    def update(self, state, arm, reward):
-        return state.add(arm, reward)
-
-
-@pytest.mark.parametrize("kind", [Halving, HeadStart])
-def test_exact_and_leaps_refuse_other_states(kind):
-    with pytest.raises(klx.InputError, match="counts and sums"):
-        klx.exact(kind(None, None), COINS, 10)
-    with pytest.raises(klx.InputError, match="cannot leap"):
-        klx.leap(kind(None, None), COINS, KEY, 100)
-
-
-def test_exact_serves_an_update_that_only_counts():
-    truth = klx.exact(policies.kl_ucb(), COINS, 10).mean_regret
-    assert_array_equal(klx.exact(Harmless(None, None), COINS, 10).mean_regret, truth)
-
-
-@klx.pytree
-class Steady(arms.Bernoulli):
-    def draw(self, arm, key):
-        return jnp.asarray(self.means)[arm]
-
-
-def test_a_subclass_of_arms_is_not_taken_for_coins():
-    steady = Steady([0.6, 0.5])
-    for refused in (
-        lambda: klx.exact(policies.kl_ucb(), steady, 10),
-        lambda: klx.leap(policies.kl_ucb(), steady, KEY, 10),
-        lambda: klx.theory.burnetas_katehakis(steady),
-    ):
-        with pytest.raises(klx.InputError, match="Bernoulli"):
-            refused()
-    assert policies.empirical_kl_ucb().suited_to(steady).points is None
+TWO = arms.Bernoulli([0.9, 0.5])
 
 
 def test_bounds_for_one_family_refuse_numbers_for_each_arm():
@@ -113,14 +36,14 @@ OVERFLOWING = [
 @pytest.mark.parametrize("policy", OVERFLOWING)
 def test_overflow_in_float32_is_refused(policy):
     with pytest.raises(klx.PrecisionError, match="overflows"):
-        klx.simulate(policy, COINS, KEY, 80)
+        klx.simulate(policy, TWO, KEY, 80)
 
 
 def test_a_g_that_dwarfs_bernoulli_means_is_refused_in_float32():
     with pytest.raises(klx.PrecisionError, match="dwarfs the means"):
-        klx.simulate(policies.kl_ucb("1e-5 * exp(1.2 * t) / n"), COINS, KEY, 40)
+        klx.simulate(policies.kl_ucb("1e-5 * exp(1.2 * t) / n"), TWO, KEY, 40)
     for policy in (policies.kl_ucb("t"), policies.ucb(c=1e8)):
-        assert klx.engines.problem.check_problem(policy, COINS, 10**6) == 10**6
+        assert klx.engines.problem.check_problem(policy, TWO, 10**6) == 10**6
 
 
 def test_what_overflows_float32_is_right_in_float64(float64):
@@ -142,15 +65,15 @@ def test_what_overflows_float32_is_right_in_float64(float64):
     ],
 )
 def test_harmless_overflow_and_an_infinity_that_is_meant_pass(g):
-    assert klx.engines.problem.check_problem(policies.kl_ucb(g), COINS, 1000) == 1000
+    assert klx.engines.problem.check_problem(policies.kl_ucb(g), TWO, 1000) == 1000
 
 
 @pytest.mark.parametrize(
     ("policy", "problem"),
     [
-        (policies.kl_ucb("(1e9 + log(t)) - 1e9 + 0*n"), COINS),
-        (policies.kl_ucb(klx.formula("c * log(t)", c=1e-50)), COINS),
-        (policies.kl_ucb(family=families.Gaussian(1e40)), COINS),
+        (policies.kl_ucb("(1e9 + log(t)) - 1e9 + 0*n"), TWO),
+        (policies.kl_ucb(klx.formula("c * log(t)", c=1e-50)), TWO),
+        (policies.kl_ucb(family=families.Gaussian(1e40)), TWO),
         (policies.ucb(), arms.Discrete([1e7, 1e7 + 0.3, 1e7 + 16], [[0, 0, 1], [0.5, 0.5, 0]])),
     ],
 )
@@ -168,7 +91,7 @@ def test_traced_problems_past_float32_are_not_ok(unoptimised):
     @jax.vmap
     def with_rate(c):
         policy = policies.kl_ucb(klx.formula("exp(c*t)/n", c=c))
-        return klx.simulate(policy, COINS, KEY, 80, 8, at=[]).ok
+        return klx.simulate(policy, TWO, KEY, 80, 8, at=[]).ok
 
     out = on_gaussians(1.0)
     assert not out.ok
@@ -176,6 +99,7 @@ def test_traced_problems_past_float32_are_not_ok(unoptimised):
     assert with_rate(jnp.array([0.1, 2.0])).tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_regret_scales_with_the_rewards(float64):
     def final(arms):
         cell = klx.sweep({"arms": arms, "horizon": 200, "runs": 200}).isel(policy=0)

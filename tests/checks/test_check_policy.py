@@ -5,11 +5,13 @@ import math
 import jax
 import jax.numpy as jnp
 import pytest
+from cases import slow
 
 import klx
 from klx import policies
 
 KEY = jax.random.key(0)
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 @klx.pytree
@@ -40,6 +42,7 @@ def test_a_new_g():
     klx.check_policy(policies.kl_ucb(lambda t, n: jnp.sqrt(t / n)))
 
 
+@pytest.mark.slow
 def test_a_new_family():
     klx.check_policy(policies.kl_ucb(family=Rayleigh()), klx.arms.Exponential([1, 2]))
 
@@ -147,7 +150,7 @@ def test_the_check_catches_arms(kind, complaint):
         (GrowingState(), "changed the state"),
         (FloatArm(), "one integer"),
         (policies.kl_ucb(family=WrongBounds()), "not the radius"),
-        (Boastful(), "choice_chances"),
+        slow(Boastful(), "choice_chances"),
         (policies.kl_ucb(family=NoCoin()), "two_outcomes"),
         (policies.kl_ucb(family=Calm()), "variance_bound"),
         (policies.kl_ucb(family=FlatSeries(0.25)), "Taylor series"),
@@ -189,3 +192,28 @@ def test_a_subclass_of_a_family_plays_its_own_bounds():
     assert policies.kl_ucb().select(state, KEY) == 0
     timid = policies.kl_ucb(klx.formula("log(t) / 3"), WrongBounds())
     assert timid.select(state, KEY) == timid.indices(state).argmax() == 1
+
+
+BERNOULLI, ASKED = klx.families.Bernoulli(), []
+
+
+@klx.pytree
+class RootLog(klx.policies.IndexPolicy):
+    def indices(self, state):
+        ASKED.append(type(self))
+        return BERNOULLI.upper(state.mean, jnp.sqrt(jnp.log(state.t)) / state.n)
+
+
+@klx.pytree
+class FastRootLog(RootLog):
+    def kl_index(self):
+        return klx.formula("sqrt(log(t))"), BERNOULLI
+
+
+@pytest.mark.slow
+def test_the_declared_policy_plays_the_same_runs_without_being_asked():
+    problem = klx.arms.Bernoulli([0.6, 0.5, 0.3]), jax.random.key(0), 200, 2000
+    slow, fast = (klx.simulate(policy, *problem) for policy in (RootLog(), FastRootLog()))
+    assert set(ASKED) == {RootLog}
+    assert (slow.pulls == fast.pulls).all(axis=(1, 2)).mean() >= 0.999
+    klx.check_policy(FastRootLog())
