@@ -96,7 +96,7 @@ def _world(text: str) -> "Tabular":
             f"{quote(text)} must hold transitions, rewards and optionally start, "
             f"but holds {quote(list(arrays))}"
         )
-    return Tabular(**arrays)
+    return Tabular(arrays["transitions"], arrays["rewards"], arrays.get("start", 0))
 
 
 def _learners(names: list[str] | None, scales: list[float] | None) -> dict[str, "UCRL"]:

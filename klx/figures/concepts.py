@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 import klx
 from klx import plots
+from klx._random import key_of
 from klx.figures.shared import WIDTH, Definition
 from klx.plots.runs import draw_indices
 from klx.plots.style import (
@@ -31,7 +32,7 @@ _SNAPSHOTS = (14, 50, 150)
 def _ucb_run(quick: bool) -> pd.DataFrame:
     """One run of UCB: what it knew of each arm before each round."""
     arms = klx.arms.Bernoulli(_UCB_MEANS)
-    run = jax.device_get(klx.trace(klx.policies.ucb(), arms, jax.random.key(0), _SNAPSHOTS[-1] + 1))
+    run = jax.device_get(klx.trace(klx.policies.ucb(), arms, key_of(0), _SNAPSHOTS[-1] + 1))
     tables = []
     for arm, true_mean in enumerate(_UCB_MEANS):
         pulled = run.arm == arm

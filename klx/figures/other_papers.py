@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 import klx
 from klx import mdp, plots
+from klx._random import key_of
 from klx.figures.shared import WIDTH, Definition
 from klx.plots.curves import bound, curve, mark_changes, with_errors
 from klx.plots.inputs import changes_in
@@ -135,7 +136,7 @@ def _fragility(quick: bool) -> pd.DataFrame:
         arms = klx.arms.Bernoulli([mean, 0.4])
         pulls = np.round(horizon * np.linspace(0.05, 0.95, 10))
         levels = (mean - 0.4) * pulls
-        found = klx.tail(klx.policies.kl_ucb(), arms, jax.random.key(0), horizon, runs, levels)
+        found = klx.tail(klx.policies.kl_ucb(), arms, key_of(0), horizon, runs, levels)
         about = {"best_mean": mean, "horizon": horizon, "runs": runs, "pulls": pulls}
         limit = -float(klx.theory.tail_exponent(arms))
         columns = {"chance": found.chance, "stderr": found.stderr, "limit": limit}
@@ -167,7 +168,7 @@ def _ucrl_games(
     games = [("time", 1.0, horizon), *(("scale", scale, horizon // 10) for scale in _UCRL_SCALES)]
     for against, scale, steps in games:
         at = [round(share * steps) for share in shares]
-        out = mdp.simulate(make(scale), world, jax.random.key(0), steps, runs, at)
+        out = mdp.simulate(make(scale), world, key_of(0), steps, runs, at)
         columns = {"time": out.times, "regret": out.mean_regret, "stderr": out.stderr}
         table = pd.DataFrame(jax.device_get(columns))
         table = table.assign(against=against, scale=scale, runs=runs, gain=float(world.gain))

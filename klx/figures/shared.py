@@ -1,4 +1,4 @@
-"""What the figures share: their form, the policies that they name, and a comparison of policies."""
+"""What the figures share: their form, and a comparison of policies."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 import klx
+from klx._random import key_of
 from klx._runtime.threads import cores, in_threads
 from klx.engines.problem import checkpoints
 from klx.plots.curves import curve, with_errors
@@ -22,7 +23,7 @@ from klx.policies import Policy
 WIDTH = 7.2
 TWO_MEANS = (0.9, 0.8)
 HORIZON = 20_000
-TIMES = [int(time) for time in checkpoints(HORIZON) if time >= 10]
+TIMES = np.array([time for time in checkpoints(HORIZON) if time >= 10])
 RUNS, QUICK_RUNS = 50_000, 512
 # Its index is a Beta quantile, by far the dearest.
 _CP_UCB_RUNS, _CP_UCB_QUICK_RUNS = 2000, 64
@@ -44,27 +45,6 @@ class Definition(NamedTuple):
     draw: Callable[[pd.DataFrame], Figure]
 
 
-def named(*names: str) -> dict[str, Policy]:
-    """Return the policies that go by these names in the figures, in the order given."""
-    known = {
-        "UCB": klx.policies.ucb(),
-        "UCB1": klx.policies.ucb1(),
-        "UCB-V": klx.policies.ucb_v(),
-        "UCB-Tuned": klx.policies.ucb_tuned(),
-        "MOSS": klx.policies.moss(),
-        "MOSS (2011 variant)": klx.policies.moss_2011(),
-        "kl-UCB": klx.policies.kl_ucb(),
-        "kl-UCB (c = 3)": klx.policies.kl_ucb(klx.exploration.log_t(3)),
-        "kl-UCB+": klx.policies.kl_ucb_plus(),
-        "kl-UCB++": klx.policies.kl_ucb_plus_plus(),
-        "CP-UCB": klx.policies.cp_ucb(),
-        "CP-UCB (2011 variant)": klx.policies.cp_ucb_2011(),
-        "DMED": klx.policies.dmed(),
-        "DMED+": klx.policies.dmed_plus(),
-    }
-    return {name: known[name] for name in names}
-
-
 def mean_of(values: ArrayLike) -> Columns:
     """Return the columns `mean` and `stderr`, from an array of shape (runs, times)."""
     return klx.Estimate.of(np.asarray(values, np.float64))._asdict()
@@ -84,7 +64,7 @@ def compare(
     def rows_of(name: str) -> pd.DataFrame:
         sizes = (_CP_UCB_RUNS, _CP_UCB_QUICK_RUNS) if "CP-UCB" in name else (RUNS, QUICK_RUNS)
         runs = sizes[quick]
-        result = klx.simulate(policies[name], arms, jax.random.key(0), HORIZON, runs, TIMES)
+        result = klx.simulate(policies[name], arms, key_of(0), HORIZON, runs, TIMES)
         result = jax.device_get(result)
         return pd.DataFrame({"policy": name, "runs": runs, "time": result.times, **columns(result)})
 

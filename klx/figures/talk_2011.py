@@ -11,20 +11,31 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 import klx
-from klx import plots
+from klx import plots, policies
 from klx.figures import published, shared
 from klx.figures.shared import HORIZON, TWO_MEANS, WIDTH, Columns, Definition
 from klx.plots.curves import bound
 from klx.plots.runs import BOX_LEVELS, draw_boxes
 from klx.plots.style import FONT_SIZE, GREY, colour_of, label, legend, legend_below, named_lines
+from klx.policies import Policy
 
-# The policies of all three published figures, and the true MOSS.
-_POLICIES = ("UCB", "MOSS", "MOSS (2011 variant)", "UCB-V", "UCB-Tuned", "kl-UCB")
 _TEN_MEANS = (0.1, 0.05, 0.05, 0.05, 0.02, 0.02, 0.02, 0.01, 0.01, 0.01)
 _EXPONENTIAL_MEANS, _CLIP = (5, 4, 3, 2, 1), 10
 _BOX_TIME = 5000
 # The quantiles at the edges of a central band, and then the top of an upper one.
 _TEN_BANDS, _EXPONENTIAL_BANDS = (0.005, 0.995, 0.9995), (0.4, 0.6, 0.99)
+
+
+def _common_policies() -> dict[str, Policy]:
+    """Return the policies of all three published figures, and the true MOSS."""
+    return {
+        "UCB": policies.ucb(),
+        "MOSS": policies.moss(),
+        "MOSS (2011 variant)": policies.moss_2011(),
+        "UCB-V": policies.ucb_v(),
+        "UCB-Tuned": policies.ucb_tuned(),
+        "kl-UCB": policies.kl_ucb(),
+    }
 
 
 def _column(prefix: str, level: float) -> str:
@@ -33,7 +44,9 @@ def _column(prefix: str, level: float) -> str:
 
 def _quantiles(values: ArrayLike, levels: Sequence[float], prefix: str) -> Columns:
     """Return a column such as `realised_99.5%` for each level."""
-    return {_column(prefix, level): np.quantile(values, level, axis=0) for level in levels}
+    return {
+        _column(prefix, level): np.quantile(np.asarray(values), level, axis=0) for level in levels
+    }
 
 
 def _worse_pulls(result: "klx.Result") -> Columns:
@@ -53,7 +66,9 @@ def _with_bound(table: pd.DataFrame, arms: "klx.arms.Arms", unit: float = 1) -> 
 
 def _two_arms(quick: bool) -> pd.DataFrame:
     arms = klx.arms.Bernoulli(TWO_MEANS)
-    table = shared.compare(shared.named(*_POLICIES, "DMED"), arms, quick, _worse_pulls)
+    table = shared.compare(
+        _common_policies() | {"DMED": policies.dmed()}, arms, quick, _worse_pulls
+    )
     table = _with_bound(table, arms, unit=TWO_MEANS[0] - TWO_MEANS[1])
     return published.beside(table, published.TWO_ARMS)
 
@@ -77,9 +92,14 @@ def _draw_two_arms(table: pd.DataFrame) -> Figure:
 
 def _ten_arms(quick: bool) -> pd.DataFrame:
     arms = klx.arms.Bernoulli(_TEN_MEANS)
-    others = "kl-UCB+", "CP-UCB", "CP-UCB (2011 variant)", "DMED", "DMED+"
-    policies = shared.named(*_POLICIES, *others)
-    table = shared.compare(policies, arms, quick, partial(_regret_bands, _TEN_BANDS))
+    played = _common_policies() | {
+        "kl-UCB+": policies.kl_ucb_plus(),
+        "CP-UCB": policies.cp_ucb(),
+        "CP-UCB (2011 variant)": policies.cp_ucb_2011(),
+        "DMED": policies.dmed(),
+        "DMED+": policies.dmed_plus(),
+    }
+    table = shared.compare(played, arms, quick, partial(_regret_bands, _TEN_BANDS))
     return published.beside(_with_bound(table, arms), published.TEN_ARMS)
 
 
@@ -95,13 +115,11 @@ def _draw_ten_arms(table: pd.DataFrame) -> Figure:
 
 
 def _truncated(quick: bool) -> pd.DataFrame:
-    policies = {
-        name: klx.policies.rescaled(policy, 0, _CLIP)
-        for name, policy in shared.named(*_POLICIES).items()
-    }
+    played = _common_policies()
+    played |= {name: policies.rescaled(policy, 0, _CLIP) for name, policy in played.items()}
     # It ignores the clipping, and takes the rewards for exponential.
-    policies["kl-UCB-exp"] = klx.policies.kl_ucb(family=klx.families.Exponential())
-    table = shared.compare(policies, klx.arms.Exponential(_EXPONENTIAL_MEANS, clip=_CLIP), quick)
+    played["kl-UCB-exp"] = policies.kl_ucb(family=klx.families.Exponential())
+    table = shared.compare(played, klx.arms.Exponential(_EXPONENTIAL_MEANS, clip=_CLIP), quick)
     return published.beside(table, published.TRUNCATED_EXPONENTIALS)
 
 
@@ -119,13 +137,13 @@ def _draw_truncated(table: pd.DataFrame) -> Figure:
 def _exponential(quick: bool) -> pd.DataFrame:
     """The talk names neither the means nor the policies: these are the truncated figure's means."""
     arms = klx.arms.Exponential(_EXPONENTIAL_MEANS)
-    policies = {
+    played = {
         # It is told the largest variance among the arms.
-        "UCB": klx.policies.kl_ucb(family=klx.families.Gaussian(max(_EXPONENTIAL_MEANS) ** 2)),
-        "kl-UCB": klx.policies.kl_ucb(family=arms.family),
-        "kl-UCB+": klx.policies.kl_ucb_plus(family=arms.family),
+        "UCB": policies.kl_ucb(family=klx.families.Gaussian(max(_EXPONENTIAL_MEANS) ** 2)),
+        "kl-UCB": policies.kl_ucb(family=arms.family),
+        "kl-UCB+": policies.kl_ucb_plus(family=arms.family),
     }
-    table = shared.compare(policies, arms, quick, partial(_regret_bands, _EXPONENTIAL_BANDS))
+    table = shared.compare(played, arms, quick, partial(_regret_bands, _EXPONENTIAL_BANDS))
     return _with_bound(table, arms)
 
 

@@ -11,16 +11,16 @@ from matplotlib.lines import Line2D
 
 import klx
 from klx import plots
-from klx.exploration import log_budget, log_t
+from klx._random import key_of
+from klx.exploration import Formula, log_budget, log_t
 from klx.exploration.calling import evaluate
 from klx.figures import shared
 from klx.figures.shared import HORIZON, TWO_MEANS, WIDTH, Definition
 from klx.plots.curves import bound, curve, with_errors
 from klx.plots.style import GREY, colour_of, free_style, label, legend_below, named_lines
+from klx.policies import kl_ucb, kl_ucb_plus, kl_ucb_plus_plus, moss, ucb, ucb1
 from klx.policies.optimistic import KLUCB
 
-# The four policies of the talk's tables, with the talk's constants.
-_RIVALS = ("UCB1", "MOSS", "kl-UCB (c = 3)", "kl-UCB++")
 _HORIZONS = (100, 300, 1000, 3000, 10**4, 3 * 10**4, 10**5, 3 * 10**5, 10**6)
 # Gaps, times sqrt(T).
 _SCALED_GAPS = (2, 2.8, 4, 5.6, 8, 10)
@@ -35,11 +35,17 @@ _FORMULAS = {
 }
 
 
+def _rivals() -> dict[str, KLUCB]:
+    """Return the four policies of the talk's tables, with the talk's constants."""
+    known = {"UCB1": ucb1(), "MOSS": moss(), "kl-UCB (c = 3)": kl_ucb(log_t(3))}
+    return known | {"kl-UCB++": kl_ucb_plus_plus()}
+
+
 def _functions(quick: bool) -> pd.DataFrame:
     # On rewards of 0 and 1, the empirical bound is the Bernoulli one.
-    policies = shared.named(*_RIVALS) | {
-        "empirical KL-UCB": klx.policies.kl_ucb(log_t(1)),
-        "empirical KL-UCB+": klx.policies.kl_ucb(log_budget()),
+    policies = _rivals() | {
+        "empirical KL-UCB": kl_ucb(log_t(1)),
+        "empirical KL-UCB+": kl_ucb(log_budget()),
     }
     n = np.unique(np.geomspace(1, HORIZON, 130).round())
     parts = []
@@ -83,7 +89,7 @@ def _optimality(quick: bool) -> pd.DataFrame:
     1 / sqrt(T), so it bounds the true supremum from below.
     """
     # The term 3 log log t fades so slowly that kl-UCB is also shown without it.
-    policies = shared.named(*_RIVALS) | {"kl-UCB": klx.policies.kl_ucb(log_t(0))}
+    policies = _rivals() | {"kl-UCB": kl_ucb(log_t(0))}
     runs = shared.QUICK_RUNS if quick else 2048
 
     def final_regrets(**spec: object) -> pd.DataFrame:
@@ -126,30 +132,33 @@ def _draw_optimality(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _sharing_a_program(policy: KLUCB, others: Iterable[KLUCB]) -> KLUCB:
-    """Return the policy with a g that picks among all those of its family, to compile only once."""
-    alike = {other.g.text: other.g for other in others if type(other.family) is type(policy.family)}
-    text = " + ".join(f"where(abs(pick - {i}), 0, {text})" for i, text in enumerate(alike))
-    constants = {name: x for g in (*alike.values(), policy.g) for name, x in g.constants.items()}
-    g = klx.formula(text, pick=list(alike).index(policy.g.text), **constants)
-    return klx.policies.kl_ucb(g, policy.family)
+def _choosing(g: Formula, formulas: Iterable[Formula]) -> Formula:
+    """Write `g` as a choice among `formulas`, so that they all share one compiled program."""
+    by_text = {other.text: other for other in formulas}
+    text = " + ".join(f"where(abs(pick - {i}), 0, {text})" for i, text in enumerate(by_text))
+    constants = {name: x for other in (*by_text.values(), g) for name, x in other.constants.items()}
+    return klx.formula(text, pick=list(by_text).index(g.text), **constants)
 
 
 def _worse_pulls(policy: KLUCB, horizons: np.ndarray, runs: int, reads_horizon: bool) -> np.ndarray:
     """Return the worse arm's pulls, (runs, horizons). A g that reads T needs runs for each T."""
-    leap = partial(klx.leap, policy, klx.arms.Bernoulli(TWO_MEANS), jax.random.key(0))
+    leap = partial(klx.leap, policy, klx.arms.Bernoulli(TWO_MEANS), key_of(0))
     if not reads_horizon:
-        return leap(horizons[-1], runs, at=horizons).pulls[:, :, 1]
+        return np.asarray(leap(horizons[-1], runs, at=horizons).pulls[:, :, 1])
     ends = [leap(horizon, runs, at=[], first_run=i * runs) for i, horizon in enumerate(horizons)]
-    return np.stack([end.pulls[:, 0, 1] for end in ends], axis=1)
+    return np.stack([end.pulls[:, -1, 1] for end in ends], axis=1)
 
 
 def _limit(quick: bool) -> pd.DataFrame:
     """Which policies reach Lai and Robbins' constant, and how slowly, out to a trillion rounds."""
     runs, horizons = (32, 10 ** np.arange(3, 13, 3)) if quick else (1000, 10 ** np.arange(3, 13))
     arms = klx.arms.Bernoulli(TWO_MEANS)
-    policies = shared.named("MOSS", "UCB", "kl-UCB (c = 3)", "kl-UCB", "kl-UCB++", "kl-UCB+")
-    policies["kl-UCB"] = klx.policies.kl_ucb(log_t(0))
+    policies = {"MOSS": moss(), "UCB": ucb(), "kl-UCB (c = 3)": kl_ucb(log_t(3))}
+    policies |= {
+        "kl-UCB": kl_ucb(log_t(0)),
+        "kl-UCB++": kl_ucb_plus_plus(),
+        "kl-UCB+": kl_ucb_plus(),
+    }
     late = horizons[horizons >= 10**5]  # the bound on kl-UCB++ does not hold much earlier
     with jax.enable_x64():
         optimal = float(klx.theory.lai_robbins(arms))
@@ -163,11 +172,11 @@ def _limit(quick: bool) -> pd.DataFrame:
         }
     unit = optimal / _GAP * np.log(horizons)
     tables = []
-    for name, policy in policies.items():
-        alike = _sharing_a_program(policy, policies.values())
-        mean, stderr = shared.mean_of(
-            _worse_pulls(alike, horizons, runs, "T" in policy.g.tree.names)
-        ).values()
+    formulas = {name: x.g for name, x in policies.items() if isinstance(x.g, Formula)}
+    for name, g in formulas.items():
+        policy = kl_ucb(_choosing(g, formulas.values()), policies[name].family)
+        pulls = _worse_pulls(policy, horizons, runs, reads_horizon="T" in g.tree.names)
+        mean, stderr = shared.mean_of(pulls).values()
         theorem = theorems.get(name, pd.Series(dtype=float)).reindex(horizons).to_numpy()
         table = pd.DataFrame({"policy": name, "horizon": horizons, "runs": runs, "pulls": mean})
         table = table.assign(ratio=mean / unit, stderr=stderr / unit)

@@ -1,12 +1,12 @@
 """Play a learner in a tabular MDP, episode by episode."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from klx._checks import is_traced, no_gradient, whole_number
 from klx._errors import InputError
@@ -58,7 +58,7 @@ def simulate(
     key: Array,
     horizon: int,
     runs: int,
-    at: Sequence[int] | np.ndarray | None = None,
+    at: ArrayLike | None = None,
     first_run: int = 0,
 ) -> Result:
     """Play independent runs of a learner, and keep their regrets at the times in `at`.
@@ -95,14 +95,14 @@ def play(
     key: Array,
     horizon: int,
     runs: int,
-    at: Sequence[int] | np.ndarray | None,
+    at: ArrayLike | None,
     first_run: int = 0,
     progress: Progress | None = None,
 ) -> Result:
     """Do the work of `simulate`. A command gives `progress`, and gets no visits: they are large."""
     if not isinstance(learner, UCRL) or not isinstance(world, Tabular):
         raise InputError("simulate needs a learner, like kl_ucrl(), and then a Tabular")
-    check_key(key)
+    key = check_key(key)
     horizon = whole_number(horizon, "the horizon", 2, 10**9)
     runs = whole_number(runs, "the number of runs", 1, 10**6)
     first_run = whole_number(first_run, "the first run", 0, 2**31 - 1 - runs)

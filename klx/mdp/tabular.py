@@ -49,7 +49,7 @@ class Tabular:
     _unit_rewards: Array
     _thresholds: Array
 
-    def __init__(self, transitions: ArrayLike, rewards: ArrayLike, start: int = 0) -> None:
+    def __init__(self, transitions: ArrayLike, rewards: ArrayLike, start: ArrayLike = 0) -> None:
         if is_traced((transitions, rewards, start)):
             raise InputError("a Tabular is solved on the host: build it outside jit and vmap")
         p = _checked_transitions(transitions)

@@ -56,11 +56,8 @@ def by_name(
     results: Mapping[str, _Result | Dataset] | _Result | Dataset,
 ) -> dict[str, _Result | Dataset]:
     """Name the results: a dict of them, one alone, or the policies of a sweep's dataset."""
-    named: Mapping[str, _Result | Dataset]
-    if isinstance(results, Dataset):
-        named = _by_policy(results)
-    else:
-        named = results if isinstance(results, Mapping) else {"": results}
+    split = _by_policy(results) if isinstance(results, Dataset) else results
+    named = split if isinstance(split, Mapping) else {"": split}
     require_few(len(named))
     return {str(name): result for name, result in named.items()}
 

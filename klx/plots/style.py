@@ -199,19 +199,24 @@ def legend(ax: Axes, handles: Sequence[Artist] | None = None, loc: str | None = 
         _legend(ax, handles, loc=loc or "best")
     elif handles:
         box = _legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1), ncols=-(-rows // 41))
-        make_room(ax, *box.get_window_extent().size / ax.figure.dpi)
+        make_room(ax, *_inches(box))
 
 
 def legend_below(figure: Figure, handles: Sequence[Artist], most_columns: int) -> None:
     """Give all the panels one legend, in as many columns as fit, and enlarge the figure for it."""
     for columns in range(most_columns, 0, -1):
         box = _legend(figure, handles, loc="outside lower center", ncols=columns, columnspacing=1.4)
-        if columns == 1 or box.get_window_extent().width <= figure.bbox.width:
+        if columns == 1 or _inches(box)[0] <= figure.get_figwidth():
             break
         box.remove()
     width, height = figure.get_size_inches()
-    across, up = box.get_window_extent().size / figure.dpi
+    across, up = _inches(box)
     figure.set_size_inches(max(width, across), height + max(up - _LEGEND_SHARE * height, 0))
+
+
+def _inches(box: Legend) -> np.ndarray:
+    """Return a legend's width and height."""
+    return np.divide(box.get_window_extent().size, box.figure.dpi)
 
 
 def _legend(owner: Axes | Figure, handles: Sequence[Artist], **placement: Any) -> Legend:
