@@ -6,7 +6,7 @@ Gaussian arms f = D x / (1 + x) and the ratio is ρ x², with constant D and ρ.
 two move slowly with x. So a step measures them at the last x, and solves the Gaussian problem.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,22 +15,27 @@ from klx._capabilities import offered
 from klx._kernels.lanes import lanes_last, settled
 from klx._kernels.over_arms import largest, once, total
 
+if TYPE_CHECKING:
+    from klx.families import Family
 
-def pooled_divergences(family: Any, best: Array, means: Array, x: Array) -> tuple[Array, Array]:
-    """kl(best, c) and kl(mean, c), where c pools the best mean with x times as much of this."""
+
+def pooled_divergences(
+    family: "Family", best: Array, means: Array, x: Array
+) -> tuple[Array, Array]:
+    """Compute kl(best, c) and kl(mean, c), where c pools the two means in the ratio 1 to x."""
     pooled = means + (best - means) / (1 + x)
     return family.kl(best, pooled), family.kl(means, pooled)
 
 
-def pooled_in_runs(family: Any, best: Array, means: Array, x: Array) -> tuple[Array, Array]:
-    """The same, for many runs and with no derivative. On coins in float32 it has five digits."""
+def pooled_in_runs(family: "Family", best: Array, means: Array, x: Array) -> tuple[Array, Array]:
+    """Compute the same with no derivative, and to five digits for Bernoulli arms in float32."""
     if offered(family, "two_outcomes") and means.dtype.itemsize <= 4:
-        return _pooled_coins(best, means, x)
+        return _pooled_bernoulli(best, means, x)
     return once(pooled_divergences(family, best, means, x))
 
 
 @lanes_last
-def _pooled_coins(best: Array, means: Array, x: Array) -> tuple[Array, Array]:
+def _pooled_bernoulli(best: Array, means: Array, x: Array) -> tuple[Array, Array]:
     # Each is a sum of two terms of one sign, and they share two divisions.
     rise = (best - means) / (1 + x)
     pooled, rest = means + rise, (1 - best) + rise * x
@@ -44,14 +49,14 @@ def _pooled_coins(best: Array, means: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _excess(r: Array) -> Array:
-    """(1 + r) log(1 + r) - r."""
+    """Compute (1 + r) log(1 + r) - r."""
     near = r * r * (1 / 2 - r * (1 / 6 - r * (1 / 12 - r * (1 / 20 - r * (1 / 30)))))
     grown = jnp.maximum(1 + r, 1e-30)
     return jnp.where(abs(r) < 0.15, near, grown * jnp.log(grown) - r)
 
 
 def better_ratios(own: Array, other: Array, x: Array, is_rival: Array, steps: int = 2) -> Array:
-    """The next x, from the two divergences at this one. It is 1 for the leader."""
+    """Find the next x, from the two divergences at this one. It is 1 for the leader."""
     # A stand-in keeps the leader's own entries, which are 0 / 0, out of any derivative.
     own, other = jnp.where(is_rival, own, 1), jnp.where(is_rival, other, 1)
     ease = jnp.where(is_rival, x, 0) / ((own + x * other) * (1 + x))
@@ -70,6 +75,6 @@ def better_ratios(own: Array, other: Array, x: Array, is_rival: Array, steps: in
 
 @lanes_last
 def tracked_ratios(own: Array, other: Array, x: Array, is_rival: Array) -> Array:
-    """`better_ratios` for many runs. Where a tie leaves no answer, x stays."""
+    """Apply `better_ratios` to many runs. Where a tie leaves no answer, x stays."""
     new = settled(better_ratios(own, other, x, is_rival))
     return settled(jnp.where(total(new) < jnp.inf, jnp.maximum(new, 1e-12), x))

@@ -1,33 +1,34 @@
 """A method is a sampling rule, a stopping rule and a threshold."""
 
 import dataclasses
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import as_floats, is_traced, quote, require, whole_number
+from klx._checks import is_traced, quote
 from klx._errors import InputError
-from klx._kernels.over_arms import add_to_arm, if_any, marked, once, untried_or
+from klx._kernels.over_arms import add_to_arm, if_any, largest_by_words, marked, once, untried_or
 from klx._numerics import Sum
-from klx._pytree import assign, pytree, static
-from klx.arms import Arms
+from klx._pytree import Range, assign, pytree, setting, static
+from klx.arms.base import Arms
+from klx.arms.laws import Bernoulli, kind_of
+from klx.environments.base import Environment, laws_in
 from klx.families import Family
 from klx.families.base import mean_within
-from klx.identification import thresholds
 from klx.identification.sampling import AsPolicyDoes, RoundRobin, SamplingRule
 from klx.identification.stopping import Chernoff, Elimination, Evidence, Standing, StoppingRule
-from klx.policies.base import suited
-from klx.policies.live import checked_update, compiled_when_live, first_counts, one_pull
-from klx.policies.optimistic import as_family, require_family_fits
-from klx.theory.allocation import require_shared
+from klx.identification.thresholds import AnyThreshold, as_threshold, level
+from klx.policies.base import AnyPolicy, as_policy
+from klx.policies.live import checked_pull, compiled_when_live, first_counts, one_pull
+from klx.policies.optimistic import as_family
+from klx.theory.conditions import shared_family
 
-MOST_DRAWS = 10**6
+MAX_DRAWS = 10**6
+DELTA = Range(0, 1, open_low=True, open_high=True)
 
 
 class Advice(NamedTuple):
@@ -40,27 +41,28 @@ class Advice(NamedTuple):
         arm: The arm to draw next, if the run goes on. Under `jit`, -1 if a NaN leaves no choice.
     """
 
-    stop: Any
-    answer: Any
-    arm: Any
+    stop: Array
+    answer: Array
+    arm: Array
 
 
 @pytree
 class MethodState:
-    """The draws, each arm's draws and sum, the last standing, and the sampling rule's memory."""
+    """The rewards seen, their count and sum by arm, the last test, and the rule's memory."""
 
     t: Array
     pulls: Array
     sums: Sum
     standing: Standing
-    memory: Any
+    memory: object
+    tested: Array  # t at the last test
 
 
 @pytree
 class Method:
     """A way to name the best arm, written for one run. It first draws each arm once.
 
-    Attributes:
+    Args:
         sampling: A `SamplingRule`, or any regret policy.
         stopping: A `StoppingRule`. It is Chernoff's unless given.
         threshold: A `threshold`, its text, or a JAX function of some of t, r, delta and K. The
@@ -80,70 +82,53 @@ class Method:
         5 1
     """
 
-    sampling: Any
-    stopping: Any = None
-    threshold: Any = None
-    family: Any = None
-    epsilon: Any = None
-    best: int = static(default=1)
+    sampling: SamplingRule
+    stopping: StoppingRule
+    threshold: AnyThreshold | None
+    family: Family | None
+    epsilon: Array | None = setting(low=0)
+    best: int = setting(low=1, high=100, whole=True, static=True, what="the number of arms to name")
     _has_tolerance: bool = static(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        sampling, stopping = self.sampling, Chernoff() if self.stopping is None else self.stopping
+    def __init__(
+        self,
+        sampling: SamplingRule | AnyPolicy,
+        stopping: StoppingRule | None = None,
+        threshold: AnyThreshold | str | None = None,
+        family: Family | None = None,
+        epsilon: ArrayLike | None = None,
+        best: int = 1,
+    ) -> None:
         if not isinstance(sampling, SamplingRule):
-            if not all(hasattr(sampling, name) for name in ("init", "select", "update")):
-                raise InputError(f"{quote(sampling)} is neither a sampling rule nor a policy")
-            sampling = AsPolicyDoes(sampling)
-        if not isinstance(stopping, StoppingRule):
+            sampling = AsPolicyDoes(as_policy(sampling))
+        if not isinstance(stopping := Chernoff() if stopping is None else stopping, StoppingRule):
             raise InputError(f"{quote(stopping)} is not a stopping rule")
         in_passes = isinstance(sampling, RoundRobin) and sampling.in_passes
         if isinstance(stopping, Elimination) and not in_passes:
             raise InputError("Elimination needs the sampling rule RoundRobin(in_passes=True)")
-        best = whole_number(self.best, "the number of arms to name", 1, 100)
-        if best > 1 and not stopping.names_several:
+        assign(self, sampling=sampling, stopping=stopping, epsilon=epsilon, best=best)
+        if self.best > 1 and not stopping.names_several:
             raise InputError(f"{type(stopping).__name__} names one arm: kl-lucb can name {best}")
-        epsilon = as_floats(0 if self.epsilon is None else self.epsilon, "epsilon")
-        require(epsilon, lambda x: (x >= 0) & (x < math.inf), "epsilon must be at least 0")
-        family = None if self.family is None else require_shared(as_family(self.family))
-        assign(self, sampling=sampling, stopping=stopping, family=family, best=best)
-        assign(self, epsilon=None if self.epsilon is None else epsilon)
-        assign(self, _has_tolerance=bool(is_traced(epsilon) or epsilon > 0))
-        assign(self, threshold=thresholds.as_threshold(self.threshold))
+        assign(self, threshold=None if threshold is None else as_threshold(threshold))
+        assign(
+            self, family=None if family is None else shared_family(family, "naming the best arm")
+        )
+        assign(self, _has_tolerance=is_traced(epsilon) or bool(self.epsilon))
 
-    def suited_to(self, arms: Arms) -> "Method":
-        """The same method, with its family and its threshold chosen for these arms."""
+    def suited_to(self, arms: Arms | Environment) -> "Method":
+        """Return the same method, with its family and its threshold chosen for these arms."""
         if self.family is None and arms.family is None:
             raise InputError("these arms have no family of their own: give the method one")
-        family, sampling = self.family or arms.family, self.sampling
-        is_binary = offered(arms, "reward_law") == "bernoulli" and offered(family, "two_outcomes")
+        sampling, epsilon = self.sampling, self.epsilon if self._has_tolerance else None
         if isinstance(sampling, AsPolicyDoes):
-            sampling = AsPolicyDoes(suited(sampling.policy, arms))
-        beta = self._threshold(bool(is_binary) and self._tolerance is None)
-        return dataclasses.replace(self, sampling=sampling, family=family, threshold=beta)
+            sampling = AsPolicyDoes(sampling.policy.suited_to(arms))
+        own = Method(
+            sampling, self.stopping, self.threshold, self.family or arms.family, epsilon, self.best
+        )
+        return dataclasses.replace(own, threshold=own._threshold(own._is_binary(arms)))
 
-    def check(self, arms: Arms, delta: Any, most: int) -> None:
-        """Refuse, on the host, a problem that has no answer or that the method cannot play."""
-        check_delta(delta)
-        require_family_fits(self._family, arms)
-        self._require_rivals(len(arms))
-        if self._tolerance is not None and not is_traced((self._tolerance, self._family)):
-            width = np.ptp(np.asarray(self._family.mean_range, float))
-            require(self._tolerance, lambda x: x < width, "epsilon must be below the means' range")
-        elif self._tolerance is None and not is_traced(arms):
-            last, next_best = np.sort(arms.means)[::-1][self.best - 1 :][:2]
-            if last == next_best:
-                raise InputError(
-                    f"the best arms are tied, at the mean {last:g}, so a run would never stop: "
-                    "give an epsilon above 0"
-                )
-        if hasattr(policy := getattr(self.sampling, "policy", None), "check"):
-            policy.check(arms, most)  # type: ignore[union-attr]
-        t = np.r_[len(arms) + np.arange(64.0), np.geomspace(len(arms), most, 64).round()]
-        t = np.sort(np.minimum(t, most))
-        thresholds.refuse_nan(self._threshold(False), t, np.maximum(t, 2), delta, len(arms))
-
-    def init(self, arms: int, key: Array | None = None, most: Any = MOST_DRAWS) -> MethodState:
-        """The state before the first draw.
+    def init(self, arms: int, key: Array | None = None, most: ArrayLike = MAX_DRAWS) -> MethodState:
+        """Make the state before the first draw.
 
         Args:
             arms: The number of arms.
@@ -154,13 +139,18 @@ class Method:
             The state.
         """
         (pulls, most), zero = first_counts(arms, most), jnp.int32(0)
-        self._require_rivals(len(pulls))
+        if self.best >= len(pulls):
+            raise InputError(f"naming {self.best} of {len(pulls)} arms leaves none out")
         standing = Standing(-jnp.ones(()), pulls > 0, zero, zero, pulls == 0)
         memory = self.sampling.start(arms, most, jax.random.key(0) if key is None else key)
-        return MethodState(zero, pulls, Sum.zeros(pulls.shape), standing, memory)
+        return MethodState(zero, pulls, Sum.zeros(pulls.shape), standing, memory, zero)
 
-    def advise(self, state: MethodState, key: Array, delta: Any) -> tuple[MethodState, Advice]:
+    def advise(
+        self, state: MethodState, key: Array, delta: ArrayLike
+    ) -> tuple[MethodState, Advice]:
         """Say whether to stop, which arm to name, and which to draw next.
+
+        You need not draw the arm that is advised: the test is valid for draws in any order.
 
         Args:
             state: What `init` or `update` returned.
@@ -170,52 +160,11 @@ class Method:
         Returns:
             The state to go on from, and the `Advice`.
         """
-        state, advice = self._advise(state, key, check_delta(delta))
+        state, advice = self._advise(state, key, DELTA.check(delta, "delta"))
         if not is_traced(advice) and advice.arm < 0:
             raise InputError(f"the threshold, a bound or an index gives NaN at t = {state.t}")
         return state, advice
 
-    @compiled_when_live
-    def _advise(self, state: MethodState, key: Array, delta: Any) -> tuple[MethodState, Advice]:
-        state, stop, arm = self.consider(state, jax.random.fold_in(key, 1), key, delta)
-        means = jnp.where(state.pulls > 0, state.sums.total / state.pulls, -jnp.inf)
-        arms = jnp.sort(jax.lax.top_k(jnp.where(stop, state.standing.named, means), self.best)[1])
-        return state, Advice(stop, arms[0] if self.best == 1 else arms, arm)
-
-    def consider(
-        self, state: MethodState, judging: Array, key: Array, delta: Any, in_step: bool = False
-    ) -> Any:
-        """The state after a test, whether to stop, and the next arm. Each rule has its own key.
-
-        With `in_step`, the caller knows that a round has just ended.
-        """
-        family, arms, last = self._family, len(state.pulls), state.standing
-        n = jnp.maximum(state.pulls, 1).astype(state.sums.total.dtype)
-        mean = mean_within(family, state.sums.total, n)
-        # An arm with no draw is given a mean in the range, which nothing then reads.
-        mean = once(jnp.where(state.pulls == 0, _inside(family), mean))
-        evidence = Evidence(state.t, n, mean, last.live, family, self._tolerance)
-        untried = once(untried_or(state.pulls, jnp.int32(-1)))
-        rounds, is_due = self.sampling.rounds(evidence)
-
-        def judged() -> Standing:
-            beta = once(thresholds.level(self._threshold(False), state.t, rounds, delta, arms))
-            standing = self.stopping.judge(evidence, beta, self.best, judging)
-            numbers = {name: getattr(standing, name) for name in ("margin", "leader", "challenger")}
-            standing = standing._replace(**once(numbers))
-            return jax.tree.map(lambda x, like: x.astype(like.dtype), standing, last)
-
-        if is_due is True or in_step:
-            standing = (fresh := judged())._replace(margin=jnp.where(untried < 0, fresh.margin, -1))
-        else:
-            standing = marked(is_due & (untried < 0), if_any(is_due, judged, last), last)
-        memory, arm = self.sampling.choose(state.memory, evidence, standing, key)
-        arm = jnp.where(untried < 0, jnp.where(jnp.isnan(standing.margin), -1, arm), untried)
-        memory = marked(untried < 0, memory, state.memory) if memory is not state.memory else memory
-        after = dataclasses.replace(state, standing=standing, memory=memory)
-        return after, standing.margin > 0, once(arm.astype(jnp.int32))
-
-    @checked_update
     def update(self, state: MethodState, arm: ArrayLike, reward: ArrayLike) -> MethodState:
         """Learn from one draw.
 
@@ -227,45 +176,94 @@ class Method:
         Returns:
             The state after that draw.
         """
+        return self._update(
+            state, *checked_pull(arm, reward, len(state.pulls), as_family(self.family))
+        )
+
+    @compiled_when_live
+    def _update(self, state: MethodState, arm: Array, reward: Array) -> MethodState:
         arm, reward = one_pull(arm, reward, len(state.pulls), state.sums.total.dtype)
         pulls, sums = add_to_arm(state.pulls, state.sums, arm, reward)
         memory = self.sampling.learn(state.memory, arm, reward)
-        return MethodState(state.t + 1, pulls, sums, state.standing, memory)
+        return dataclasses.replace(state, t=state.t + 1, pulls=pulls, sums=sums, memory=memory)
 
-    @property
-    def _tolerance(self) -> ArrayLike | None:
-        return self.epsilon if self._has_tolerance else None
+    @compiled_when_live
+    def _advise(self, state: MethodState, key: Array, delta: Array) -> tuple[MethodState, Advice]:
+        evidence = self._evidence(state)
+        state = self._test(state, evidence, jax.random.fold_in(key, 1), delta)
+        (state, arm), stop = self._choose(state, evidence, key), state.standing.margin > 0
+        means = jnp.where(state.pulls > 0, evidence.mean, -jnp.inf)
+        arms = jnp.sort(jax.lax.top_k(jnp.where(stop, state.standing.named, means), self.best)[1])
+        return state, Advice(stop, arms[0] if self.best == 1 else arms, arm)
 
-    @property
-    def _family(self) -> Family:
-        return as_family(self.family)
-
-    def _require_rivals(self, arms: int) -> None:
-        if self.best >= arms:
-            raise InputError(f"naming {self.best} of {arms} arms leaves none out")
-
-    def _rewards_taken(self) -> tuple[Any, Any, str]:
-        return *self._family.mean_range, f"the {type(self._family).__name__} kl"
-
-    def _threshold(self, is_binary: bool) -> Any:
-        beta = (
-            self.threshold
-            if self.threshold is not None
-            else self.stopping.proved_threshold(is_binary)
+    def _evidence(self, state: MethodState, pending: Array | int = 0) -> Evidence:
+        family, n = (
+            as_family(self.family),
+            jnp.maximum(state.pulls, 1).astype(state.sums.total.dtype),
         )
+        # An arm with no reward is given a mean in the range, which nothing then reads.
+        inside = jnp.clip(0.5, *family.mean_range)
+        mean = once(jnp.where(state.pulls == 0, inside, mean_within(family, state.sums.total, n)))
+        epsilon, untested = self.epsilon if self._has_tolerance else None, state.t - state.tested
+        return Evidence(state.t, n, mean, state.standing.live, family, epsilon, pending, untested)
+
+    def _test(
+        self, state: MethodState, evidence: Evidence, key: Array, delta: Array
+    ) -> MethodState:
+        """Apply the stopping rule, if a round has ended and every arm has paid a reward."""
+        is_ready, (rounds, is_due) = _unseen(state) < 0, self.sampling.rounds(evidence)
+        last = state.standing, state.tested
+
+        def tested() -> tuple[Standing, Array]:
+            beta = once(level(self._threshold(), state.t, rounds, delta, len(state.pulls)))
+            standing = self.stopping.judge(evidence, beta, self.best, key)
+            margin, leader, challenger = once((standing.margin, *standing[2:4]))
+            standing = Standing(
+                jnp.where(is_ready, margin, -1), standing.named, leader, challenger, standing.live
+            )
+            return jax.tree.map(lambda x, like: x.astype(like.dtype), (standing, state.t), last)
+
+        due = is_due & is_ready
+        standing, t = tested() if is_due is True else marked(due, if_any(due, tested, last), last)
+        return dataclasses.replace(state, standing=standing, tested=t)
+
+    def _choose(
+        self,
+        state: MethodState,
+        evidence: Evidence,
+        key: Array,
+        t: Array | None = None,
+        count: int = 1,
+    ) -> tuple[MethodState, Array]:
+        """Choose the next arm; or, after t rounds of an environment, a vector of `count` arms."""
+        given, first = (state.memory, evidence, state.standing, key), _unseen(state)
+        is_ready = first < 0
+        if t is None:
+            memory, arm = self.sampling.choose(*given)
+        else:
+            memory, arm = self.sampling._choose_several(*given, t, count)
+            # Until every arm has paid, the least drawn of those that have not go first.
+            drawn = state.pulls + evidence.pending
+            urgency = jnp.where(state.pulls == 0, 1 / (1 + drawn), -drawn)
+            first = largest_by_words(urgency, jnp.zeros(count, jnp.uint32))
+        arm = jnp.where(is_ready, jnp.where(jnp.isnan(state.standing.margin), -1, arm), first)
+        memory = memory if memory is state.memory else marked(is_ready, memory, state.memory)
+        return dataclasses.replace(state, memory=memory), once(arm.astype(jnp.int32))
+
+    def _is_binary(self, arms: Arms | Environment) -> bool:
+        """Say whether the threshold for rewards of 0 or 1 serves these arms."""
+        is_bernoulli = kind_of(laws_in(arms)[0]) is Bernoulli and offered(
+            self.family, "two_outcomes"
+        )
+        return bool(is_bernoulli) and not self._has_tolerance
+
+    def _threshold(self, is_binary: bool = False) -> AnyThreshold:
+        beta = self.threshold or self.stopping.proved_threshold(is_binary)
         if beta is None:
             raise InputError(f"no threshold is proved for {type(self.stopping).__name__}: give one")
         return beta
 
 
-def _inside(family: Family) -> Array:
-    low, high = family.mean_range
-    return jnp.clip(0.5, low, high)
-
-
-def check_delta(delta: Any) -> Any:
-    delta = as_floats(delta, "delta")
-    require(delta, lambda x: (x > 0) & (x < 1), "delta must be strictly between 0 and 1")
-    if delta.ndim:
-        raise InputError("delta must be one number")
-    return delta
+def _unseen(state: MethodState) -> Array:
+    """Return the first arm that has paid no reward, or -1."""
+    return once(untried_or(state.pulls, jnp.int32(-1)))

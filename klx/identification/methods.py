@@ -1,6 +1,6 @@
 """The published methods, each of which composes a sampling rule and a stopping rule."""
 
-from typing import Any
+from jax.typing import ArrayLike
 
 from klx.families import Family
 from klx.identification.method import Method
@@ -13,10 +13,13 @@ from klx.identification.sampling import (
     ThompsonTopTwo,
 )
 from klx.identification.stopping import Chernoff, Elimination, Separation
+from klx.identification.thresholds import AnyThreshold, Threshold
+
+GivenThreshold = Threshold | AnyThreshold | str | None
 
 
 def track_and_stop(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = None
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
 ) -> Method:
     """Draw the arm furthest behind its optimal weight, and stop by Chernoff's test.
 
@@ -43,7 +46,7 @@ def track_and_stop(
 
 
 def best_challenger(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = None
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
 ) -> Method:
     """Draw the leader or its closest rival, by their optimal weights, and stop by Chernoff's test.
 
@@ -69,7 +72,10 @@ def best_challenger(
 
 
 def kl_lucb(
-    threshold: Any = None, family: Family | None = None, epsilon: Any = None, best: int = 1
+    threshold: GivenThreshold = None,
+    family: Family | None = None,
+    epsilon: ArrayLike | None = None,
+    best: int = 1,
 ) -> Method:
     """Draw the leader and the rival of highest upper bound, until their kl bounds part.
 
@@ -96,7 +102,9 @@ def kl_lucb(
     return Method(BothSides(), Separation(), threshold, family, epsilon, best)
 
 
-def kl_racing(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
+def kl_racing(
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
+) -> Method:
     """Draw every live arm, and drop the worst once its kl bounds part from the leader's.
 
     This is KL-racing.
@@ -120,7 +128,9 @@ def kl_racing(threshold: Any = None, family: Family | None = None, epsilon: Any 
     return Method(RoundRobin(in_passes=True), Elimination(), threshold, family, epsilon)
 
 
-def eb_tci(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
+def eb_tci(
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
+) -> Method:
     """On a fair coin, draw the leader or the rival of least Z + log n; stop by Chernoff's test.
 
     This is the top-two rule EB-TCI. Z is Chernoff's statistic, and n the rival's draws.
@@ -144,7 +154,9 @@ def eb_tci(threshold: Any = None, family: Family | None = None, epsilon: Any = N
     return Method(PenalisedTopTwo(), Chernoff(), threshold, family, epsilon)
 
 
-def t3c(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
+def t3c(
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
+) -> Method:
     """On a fair coin, draw Thompson's choice or its rival of least Z; stop by Chernoff's test.
 
     This is the top-two rule T3C. It needs a family that `klx.policies.thompson` knows.
@@ -168,7 +180,9 @@ def t3c(threshold: Any = None, family: Family | None = None, epsilon: Any = None
     return Method(ThompsonTopTwo(), Chernoff(), threshold, family, epsilon)
 
 
-def round_robin(threshold: Any = None, family: Family | None = None, epsilon: Any = None) -> Method:
+def round_robin(
+    threshold: GivenThreshold = None, family: Family | None = None, epsilon: ArrayLike | None = None
+) -> Method:
     """Draw each arm in turn, and stop by Chernoff's test.
 
     This is the baseline that adapts nothing but its stop.

@@ -1,32 +1,70 @@
-"""Play many runs of a method, each until it stops."""
+"""Admit a method to a problem, say what is known of it, and play its runs until each stops."""
 
+import dataclasses
+import functools
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from klx._capabilities import offered
-from klx._checks import is_traced, no_gradient, quote, whole_number
+from klx import environments, families
+from klx._checks import is_traced, quote, require, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate, share_interval
-from klx._kernels.over_arms import next_reward
+from klx._kernels.over_arms import total
 from klx._numerics import tolerant
 from klx._pytree import pytree
 from klx._runtime.driver import lanes_for, over_runs
-from klx.arms import Arms
-from klx.arms.base import is_prior
-from klx.engines.precision import check_precision, is_precise
-from klx.engines.problem import MAX_HORIZON, check_key, check_numbers, run_numbers
+from klx.arms.base import Arms, is_prior
+from klx.arms.laws import kind_of, law_of
+from klx.engines.block import Block
+from klx.engines.loop import Run, play_round, start_runs, state_size
+from klx.engines.problem import (
+    MAX_HORIZON,
+    Problem,
+    check_key,
+    check_numbers,
+    check_precision,
+    check_problem,
+    is_precise,
+    run_numbers,
+)
 from klx.engines.relay import relay
+from klx.environments.base import Environment, is_changing, is_plain, laws_in, layers_of
 from klx.environments.streams import Streams
-from klx.identification.method import MOST_DRAWS, Method, MethodState, check_delta
+from klx.identification.method import DELTA, MAX_DRAWS, Method, MethodState
+from klx.identification.sampling import AsPolicyDoes, BothSides, LeaderOfPair
+from klx.identification.thresholds import refuse_nan, text_of
+from klx.policies.base import Policy
+from klx.policies.optimistic import as_family, require_family_fits
 from klx.theory.allocation import characteristic_time
+from klx.theory.conditions import is_per_arm, same_family
 
 # Runs in one call of a compiled program, for each of its lanes.
 _RELAYS = 32
+# These pass on each arm's own rewards and no others, whatever their values.
+_FAITHFUL = (
+    Environment,
+    environments.Delayed,
+    environments.Batched,
+    environments.MultiplePlays,
+    environments.Cascade,
+)
+
+
+class Outcomes(NamedTuple):
+    """The fields of `Identified`, but for delta."""
+
+    draws: Array
+    answer: Array
+    pulls: Array
+    wrong: Array
+    capped: Array
+    ok: Array
 
 
 @pytree
@@ -43,26 +81,26 @@ class Identified:
         delta: The chance of error that was allowed.
     """
 
-    draws: Any
-    answer: Any
-    pulls: Any
-    wrong: Any
-    capped: Any
-    ok: Any
-    delta: Any
+    draws: Array
+    answer: Array
+    pulls: Array
+    wrong: Array
+    capped: Array
+    ok: Array
+    delta: Array
 
     @property
-    def stopping_time(self) -> Any:
+    def stopping_time(self) -> Array:
         """The mean of `draws`; NaN if a run was capped, since it is then only a lower bound."""
         return self._draws().mean
 
     @property
-    def stderr(self) -> Any:
+    def stderr(self) -> Array:
         """The standard error of `stopping_time`."""
         return self._draws().stderr
 
     @property
-    def error_rate(self) -> Any:
+    def error_rate(self) -> Array:
         """The share of the runs that stopped with a wrong answer."""
         return self.wrong.mean(axis=-1)
 
@@ -72,8 +110,8 @@ class Identified:
         low, high = share_interval(np.sum(self.wrong), len(self.wrong))
         return float(low), float(high)
 
-    def quantiles(self, levels: Any) -> np.ndarray:
-        """The stopping times below which these shares of the runs lie; infinite past the cap."""
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+        """Find the draws below which these shares of the runs lie; infinite past the cap."""
         draws = np.where(self.capped, np.inf, self.draws)
         return np.quantile(draws, levels, method="inverted_cdf")
 
@@ -94,73 +132,34 @@ class Task(NamedTuple):
     """A method that is suited to its arms, and the chance of error that it is allowed."""
 
     method: Method
-    delta: Any
+    delta: Array
 
     @property
     def threshold_text(self) -> str:
-        return getattr(self.method.threshold, "text", "a function")
-
-
-class Outcomes(NamedTuple):
-    """The fields of `Identified`, but for delta."""
-
-    draws: Array
-    answer: Array
-    pulls: Array
-    wrong: Array
-    capped: Array
-    ok: Array
-
-
-class LowerBound(NamedTuple):
-    """T*, the optimal weights, and the least mean draws of a valid method."""
-
-    time: float
-    weights: np.ndarray
-    draws: float
-
-
-def warnings_before(task: Task, arms: Arms) -> list[str]:
-    """What must be said of a method before it is played on these arms."""
-    return []
-
-
-def admit(method: Method, arms: Any, delta: Any, most: Any) -> Task:
-    """The question, unless the method cannot answer it on these arms."""
-    if not isinstance(method, Method):
-        raise InputError(
-            f"{quote(method)} is not a method: use one like klx.identification.track_and_stop(), "
-            "or put a policy inside klx.identification.Method"
-        )
-    if not isinstance(arms, Arms) or is_prior(arms) or np.ndim(arms.means) != 1:
-        raise InputError(f"naming the best arm needs one set of fixed arms, not {quote(arms)}")
-    most = whole_number(most, "the cap on draws", len(arms), MAX_HORIZON)
-    check_numbers((method, arms))
-    asked = Task(method.suited_to(arms), check_delta(delta))
-    check_precision(asked, arms, most)  # type: ignore[arg-type]
-    asked.method.check(arms, asked.delta, most)
-    return asked
+        return text_of(self.method.threshold)
 
 
 def identify(
     method: Method,
-    arms: Arms,
+    arms: Arms | Environment,
     key: Array,
-    delta: Any = 0.1,
+    delta: ArrayLike = 0.1,
     runs: int = 1000,
     *,
-    max_draws: int = MOST_DRAWS,
-    first_run: Any = 0,
+    max_draws: int = MAX_DRAWS,
+    first_run: ArrayLike = 0,
 ) -> Identified:
     """Play independent runs of a method, each until it names the best arm.
 
     The k-th reward of an arm in a run is the one that `klx.simulate` draws with the same key, so
-    methods are paired. It warns if runs reach the cap, or if the error rate is clearly above delta.
-    It uses every core and device, and also works under `jit` and `vmap`.
+    methods are paired. Before it plays, it warns if the proof of a default threshold does not cover
+    the arms. Afterwards it warns if runs reached the cap, or if the error rate is clearly above
+    delta. It uses every core and device, and also works under `jit` and `vmap`.
 
     Args:
         method: Such as `klx.identification.track_and_stop()`. It carries its threshold.
-        arms: Such as `klx.arms.Bernoulli([0.5, 0.4])`.
+        arms: Such as `klx.arms.Bernoulli([0.5, 0.4])`; or a prior, or an environment whose means
+            do not change.
         key: A JAX random key.
         delta: The chance of error that is allowed.
         runs: The number of runs.
@@ -176,25 +175,83 @@ def identify(
         >>> identify(method, arms, jax.random.key(0), delta=0.1, runs=10)
         Identified(10 runs: 8 ± 0 draws; 0.00% wrong, in [0.00%, 30.85%])
     """
-    asked = admit(method, arms, delta, max_draws)
-    check_key(key)
+    task = admit(method, arms, delta, max_draws)
+    key = check_key(key)
     run_ids = run_numbers(runs, first_run, 4 * len(arms) + 16)
-    shared = asked, arms, key, int(max_draws), is_precise(asked, arms, int(max_draws))  # type: ignore[arg-type]
-    kept = over_runs(_play_rows, shared, run_ids, _RELAYS * lanes_for(6 * len(arms)))
-    result = Identified(*kept, asked.delta)  # type: ignore[call-arg]
+    for line in warnings_before(task, arms):
+        warnings.warn(f"this method {line}", stacklevel=2)
+    shared = task, arms, key, int(max_draws), is_precise(_Learner(task), arms, int(max_draws))
+    result = Identified(
+        *over_runs(_play_rows, shared, run_ids, _RELAYS * _lanes(task, arms)), task.delta
+    )
     if not is_traced(result):
         if not np.all(result.ok):
-            raise InputError(
-                f"run {run_ids[result.ok.argmin()]} met a NaN in a bound or a threshold"
-            )
+            run = run_ids[result.ok.argmin()]
+            raise InputError(f"run {run} met a NaN in a reward, a bound or a threshold")
         wrong, capped = int(result.wrong.sum()), int(result.capped.sum())
-        for doubt in warnings_after(len(run_ids), wrong, capped, asked.delta):
-            warnings.warn(f"this method {doubt}", stacklevel=2)
+        for line in warnings_after(len(run_ids), wrong, capped, float(task.delta)):
+            warnings.warn(f"this method {line}", stacklevel=2)
     return result
 
 
+def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws: int) -> Task:
+    """Validate the problem and suit the method to its arms, or raise."""
+    if not isinstance(method, Method):
+        raise InputError(
+            f"{quote(method)} is not a method: use one like klx.identification.track_and_stop(), "
+            "or put a policy inside klx.identification.Method"
+        )
+    law = laws_in(arms)[0]
+    if is_changing(arms):
+        raise InputError("means that change have no best arm to name: ask for their regret instead")
+    most = whole_number(max_draws, "the cap on draws", len(arms), MAX_HORIZON)
+    check_numbers((method, arms))
+    method, delta = task = Task(method.suited_to(arms), DELTA.check(delta, "delta"))
+    check_precision(_Learner(task), arms, most)
+    require_family_fits(family := as_family(method.family), arms)
+    if method.best >= len(arms):
+        raise InputError(f"naming {method.best} of {len(arms)} arms leaves none out")
+    if method.epsilon is not None and not is_traced((method.epsilon, family)):
+        width = np.ptp(np.asarray(family.mean_range, float))
+        require(method.epsilon, lambda x: x < width, "epsilon must be below the means' range")
+    elif method.epsilon is None and not is_traced(law) and not is_prior(law):
+        last, next_best = np.sort(law.means)[::-1][method.best - 1 :][:2]
+        if last == next_best:
+            raise InputError(
+                f"the best arms are tied, at the mean {last:g}, so a run would never stop: "
+                "give an epsilon above 0"
+            )
+    if isinstance(method.sampling, AsPolicyDoes):
+        check_problem(method.sampling.policy, arms, most)
+    refuse_nan(method._threshold(), delta, len(arms), most)
+    return task
+
+
+def warnings_before(task: Task, arms: Arms | Environment) -> list[str]:
+    """Say why a threshold that has a proof gives no guarantee on these arms, if it gives none."""
+    method, law = task.method, laws_in(arms)[0]
+    proved = method.stopping.proved_threshold(method._is_binary(arms))
+    if proved is None or text_of(proved) != task.threshold_text or is_traced((method.family, law)):
+        return []
+    start = "has no guarantee on these arms, and may be wrong more often than delta: its proof"
+    if own := [type(x).__name__ for x in layers_of(arms) if type(x) not in _FAITHFUL]:
+        return [f"{start} needs the arms' own rewards, and klx cannot tell what {own[0]} passes on"]
+    # A proof holds for any law whose cumulant is below the family's at the same mean.
+    family, known, (low, high) = method.family, law_of(law), law.support
+    natural = known.natural_family if known else law.family if kind_of(law) else None
+    if same_family(family, natural) or type(family) is families.Bernoulli:
+        return []
+    # By Hoeffding's lemma, this variance covers any bounded rewards.
+    is_normal = isinstance(natural, families.Gaussian)
+    variance = np.max(natural.variance) if is_normal else (high - low) ** 2 / 4
+    if type(family) is families.Gaussian and family.variance >= variance * (1 - 1e-6):
+        return []
+    remedy = f", as with family=gaussian:variance={variance:.7g}" if variance < np.inf else ""
+    return [f"{start} needs rewards that vary no more than its family's{remedy}"]
+
+
 def warnings_after(runs: int, wrong: int, capped: int, delta: float) -> list[str]:
-    """What a reader of these counts must be told."""
+    """Say if runs were capped, or if the answers were clearly wrong more often than delta."""
     lines = []
     if capped:
         lines.append(f"reached the cap on draws in {capped:,} of {runs:,} runs, so it has no mean")
@@ -203,66 +260,142 @@ def warnings_after(runs: int, wrong: int, capped: int, delta: float) -> list[str
     return lines
 
 
-def _play_rows(shared: tuple[Any, ...], run_ids: Array) -> tuple[Array, ...]:
-    asked, arms, key, most, precise = shared
-    *results, ok = play_block(asked, arms, key, most, run_ids)
-    return *results, ok & precise
+class LowerBound(NamedTuple):
+    """T*, the optimal weights, and the least mean draws of a valid method."""
+
+    time: float
+    weights: np.ndarray
+    draws: float
+
+
+def lower_bound(task: Task, arms: Arms | Environment) -> LowerBound:
+    """Return the lower bound on the mean draws, with NaN where none is known."""
+    law = law_of(laws_in(arms)[0]) if all(type(x) in _FAITHFUL for x in layers_of(arms)) else None
+    family = law.natural_family if law and arms.family else None
+    if not law or not family or is_per_arm(family) or task.method.epsilon or task.method.best > 1:
+        return LowerBound(np.nan, np.full(len(arms), np.nan), np.nan)
+    numbers, form = jax.tree.flatten(family)
+    time, weights = _characteristic_time(form, tuple(map(float, numbers)), tuple(law.means))
+    delta = min(float(task.delta), 0.5)
+    # kl(delta, 1 - delta), where 1 - delta may round to 1.
+    return LowerBound(time, weights, time * (1 - 2 * delta) * (np.log1p(-delta) - np.log(delta)))
+
+
+@functools.lru_cache(256)
+def _characteristic_time(
+    form: jax.tree_util.PyTreeDef, numbers: tuple[float, ...], means: tuple[float, ...]
+) -> tuple[float, np.ndarray]:
+    with jax.enable_x64():
+        time, weights = characteristic_time(form.unflatten(numbers), np.array(means))
+        return float(time), np.asarray(weights)
+
+
+def _lanes(task: Task, arms: Arms | Environment) -> int:
+    return lanes_for(6 * len(arms), room=state_size(_Learner(task), arms))
+
+
+def _play_rows(
+    shared: tuple[Task, Arms | Environment, Array, Array, Array], run_ids: Array
+) -> Outcomes:
+    outcomes = play_block(*shared[:4], run_ids)
+    return outcomes._replace(ok=outcomes.ok & shared[4])
+
+
+@pytree
+class _Learner(Policy):
+    """A method, as the loop's policy. It only learns, since `_decide` chooses its arms."""
+
+    task: Task
+    max_draws: ArrayLike = MAX_DRAWS
+
+    def init(self, arms: int, horizon: ArrayLike) -> MethodState:
+        return self.task.method.init(arms, most=horizon)
+
+    def seeded(self, state: MethodState, key: Array) -> MethodState:
+        return self.task.method.init(len(state.pulls), key, self.max_draws)
+
+    def update(self, state: MethodState, arm: ArrayLike, reward: ArrayLike) -> MethodState:
+        return self.task.method.update(state, arm, reward)
+
+
+@pytree
+class _Streams(Streams):
+    """Keeps an environment's own draws apart from those that break the ties of a test."""
+
+    def for_test(self, t: Array) -> Array:
+        return super().for_environment(t)
+
+    def for_environment(self, t: ArrayLike) -> Array:
+        return super().for_environment(~jnp.uint32(t))
+
+
+def _decide(
+    learner: _Learner, environment: Environment, streams: _Streams, run: Run, t: Array
+) -> tuple[Run, Array, Array, tuple[Array, Array, Array]]:
+    """Test one run, and choose its next arms. Also say whether it is over, and with what result."""
+    (method, delta), width, at_once = learner.task, environment.width, is_plain(environment)
+    pulls = run.state.pulls if at_once else environment.account(run.world).pulls
+    evidence = method._evidence(run.heard, 0 if at_once else pulls - run.heard.pulls)
+    heard, states = method._test(run.heard, evidence, streams.for_test(t), delta), []
+    # With batches, the states that have seen more take part in each choice, though they make none.
+    for state in (run.state, *run.shown):
+        state = dataclasses.replace(state, standing=heard.standing, tested=heard.tested)
+        state, arm = method._choose(
+            state, evidence, streams.for_round(t), None if at_once else t, width
+        )
+        states.append(state)
+    # A pair of draws is not begun unless it fits under the cap.
+    is_pair = isinstance(method.sampling, BothSides | LeaderOfPair) & (heard.tested == heard.t)
+    draws = t if at_once else jnp.maximum(t, total(pulls))
+    stop, is_capped = (
+        heard.standing.margin > 0,
+        draws > learner.max_draws - jnp.maximum(width, 1 + is_pair),
+    )
+    run = run._replace(state=states[0], shown=tuple(states[1:]))
+    return run, arm.squeeze(), stop | is_capped, (heard.standing.named, pulls, stop)
 
 
 @tolerant
-def play_block(asked: Task, arms: Arms, key: Array, most: Any, run_ids: Array) -> Outcomes:
-    """The fields of `Identified`, but for delta, for these runs."""
-    (method, delta), arms = no_gradient(jax.tree.map(jnp.asarray, (asked, arms)))
-
+def play_block(
+    task: Task, arms: Arms | Environment, key: Array, max_draws: ArrayLike, run_ids: Array
+) -> Outcomes:
+    """Play these runs, each until it stops. All the arguments may be traced."""
+    method, count = task.method, len(arms)
     # Whole rounds of two draws make a step, which spares the second draw all that a test needs.
-    in_pairs = bool(offered(method.sampling, "draws_both_sides"))
+    if in_pairs := is_plain(arms) and type(method.sampling) is BothSides:
+        task = task._replace(method=dataclasses.replace(method, sampling=LeaderOfPair()))
 
-    def draw(streams: Streams, state: MethodState, arm: Array) -> MethodState:
-        arm = jnp.clip(arm, 0, len(arms) - 1)
-        reward = next_reward(state.pulls, arm, lambda k: streams.reward(arms, arm, k))
-        return method.update(state, arm, reward)
+    def start(block: Block) -> tuple[Run, Array]:
+        runs, t = start_runs(block), jnp.zeros(block.lanes, jnp.int32)
+        return (play_round(block, runs, t, t)[0], t + 1) if in_pairs and count % 2 else (runs, t)
 
-    def start(streams: Streams) -> MethodState:
-        state = method.init(len(arms), streams.for_policy(), most)
-        return draw(streams, state, jnp.int32(0)) if in_pairs and len(arms) % 2 else state
-
-    def step(streams: Streams, state: MethodState) -> tuple[MethodState, Array, Any]:
-        keys = streams.for_environment(state.t), streams.for_round(state.t)
-        state, stop, arm = method.consider(state, *keys, delta, in_pairs)
-        ok = (arm >= 0) & (arm < len(arms))
-        result = state.standing.named, state.pulls, stop, ok
-        is_over, after = stop | ~ok | (state.t >= most - in_pairs), draw(streams, state, arm)
+    def step(
+        block: Block, state: tuple[Run, Array]
+    ) -> tuple[tuple[Run, Array], Array, tuple[Array, ...]]:
+        runs, arm, is_over, result = block.each(_decide, *state)
+        runs, t = play_round(block, runs, state[1], arm)[0], state[1] + 1
+        is_over, result = is_over | ~runs.ok, (*result, runs.ok)
         if in_pairs:
-            second = jnp.where(after.t < len(arms), after.t, state.standing.challenger)
-            after = draw(streams, after, second)
-        return after, is_over, result
+            second = jnp.where(t < count, t, runs.state.standing.challenger)
+            runs, t = play_round(block, runs, t, second)[0], t + 1
+        return (runs, t), is_over, result
 
-    streams = Streams.of_runs(key, jnp.asarray(run_ids, jnp.int32))
-    named, pulls, stopped, ok = relay(start, step, streams, lanes_for(6 * len(arms)))
-    answer = jnp.argsort(~named, axis=1)[:, : method.best].astype(jnp.int32)
-    last = jnp.sort(arms.means)[-method.best]
-    # An arm that is just epsilon below is right, however the subtraction rounds.
-    slack = 0 if method._tolerance is None else method._tolerance + 2 * jnp.spacing(abs(last))
-    wrong = stopped & (named & (arms.means < last - slack)[None]).any(axis=1)
+    def score(
+        _: _Learner, environment: Environment, __: Streams, named: Array
+    ) -> tuple[Array, Array]:
+        means = laws_in(environment)[0].means
+        last = jnp.sort(means)[-method.best]
+        # An arm that is just epsilon below is right, however the subtraction rounds.
+        slack = 0 if method.epsilon is None else method.epsilon + 2 * jnp.spacing(abs(last))
+        return (named & (means < last - slack)).any(), environment._keeps_rules()
+
+    block = Block.of(Problem(_Learner(task, max_draws), arms, key, run_ids, None, max_draws))
+    block = block._replace(streams=_Streams(block.streams.words))
+    named, pulls, stopped, ok = relay(block, start, step, _lanes(task, arms))
+    is_wrong, is_valid = block.each(score, named)
+    answer = jnp.argsort(~named.T, axis=1)[:, : method.best].astype(jnp.int32)
     answer = answer[:, 0] if method.best == 1 else answer
-    return Outcomes(pulls.sum(1), answer, pulls, wrong, ~stopped, ok & arms._keeps_rules())
+    return Outcomes(pulls.sum(0), answer, pulls.T, stopped & is_wrong, ~stopped, ok & is_valid)
 
-
-def lower_bound(asked: Task, arms: Arms) -> LowerBound:
-    """T*, the optimal weights and the lower bound on the mean draws; NaN where none is known."""
-    is_plain = asked.method._tolerance is None and asked.method.best == 1
-    if not is_plain or offered(arms, "reward_law") not in _ONE_PARAMETER or arms.family is None:
-        return LowerBound(np.nan, np.full(len(arms), np.nan), np.nan)
-    if np.ndim(getattr(arms.family, "variance", 0)):
-        return LowerBound(np.nan, np.full(len(arms), np.nan), np.nan)
-    with jax.enable_x64():
-        time, weights = characteristic_time(arms.family, arms.means)
-        delta = min(asked.delta, 0.5)
-        # kl(delta, 1 - delta), where 1 - delta may round to 1.
-        odds = (1 - 2 * delta) * (np.log1p(-delta) - np.log(delta))
-        return LowerBound(float(time), np.asarray(weights), float(time) * odds)
-
-
-_ONE_PARAMETER = ("bernoulli", "gaussian", "poisson", "exponential")
 
 Asked, ask, doubts, least_draws = Task, admit, warnings_after, lower_bound

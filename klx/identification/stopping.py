@@ -1,6 +1,6 @@
 """Stopping rules: when the draws so far are enough, and which arms to name."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -24,26 +24,40 @@ from klx._random import random_words
 from klx.families import Family
 from klx.families.series import score
 from klx.identification import thresholds
+from klx.identification.thresholds import AnyThreshold, threshold
 
 
 class Evidence(NamedTuple):
     """What a run's draws have shown, and the terms on which it is judged.
 
     Attributes:
-        t: The draws so far, one integer.
-        n: (arms,), each arm's draws, as floats of at least 1.
+        t: The rewards seen so far, one integer.
+        n: (arms,), each arm's number of rewards, as floats of at least 1.
         mean: (arms,), each arm's mean reward so far.
         live: (arms,), false for an arm that has been eliminated.
         family: The family whose kl is used.
         epsilon: The tolerance; None if there is none.
+        pending: (arms,), the draws whose rewards have not been seen; 0 if rewards come at once.
+        untested: The rewards that have been seen since the last test.
     """
 
-    t: Any
-    n: Any
-    mean: Any
-    live: Any
+    t: Array
+    n: Array
+    mean: Array
+    live: Array
     family: Family
-    epsilon: Any
+    epsilon: Array | None
+    pending: Array | int = 0
+    untested: Array | int = 0
+
+    @property
+    def drawn(self) -> Array:
+        """Each arm's draws, with those that are pending, as floats of shape (arms,)."""
+        return self.n + self.pending
+
+    @property
+    def _tolerance(self) -> Array | int:
+        return 0 if self.epsilon is None else self.epsilon
 
     def against(self, leader: Array) -> Array:
         """Chernoff's statistic Z for each arm: the evidence that it is not better than the leader.
@@ -59,13 +73,13 @@ class Evidence(NamedTuple):
             own, other = pooled_in_runs(self.family, best, self.mean, self.n / n)
         else:
             own, other = self._within_epsilon(n, best)
-        is_ahead = self.mean >= best + (self.epsilon if self.epsilon is not None else 0)
+        is_ahead = self.mean >= best + self._tolerance
         z = jnp.where(is_ahead, 0, n * own + self.n * other)
         return once(jnp.where(is_arm(leader, self.mean), jnp.inf, z))
 
     def _within_epsilon(self, n: Array, best: Array) -> tuple[Array, Array]:
-        """The divergences to the likeliest two means, the rival's being epsilon the larger."""
-        family, epsilon, (low, high) = self.family, self.epsilon, self.family.mean_range
+        """Find the divergences to the likeliest two means, the rival's being epsilon the larger."""
+        family, epsilon, (low, high) = self.family, self._tolerance, self.family.mean_range
 
         def slope(q: Array) -> Array:
             rival = self.n * (q + epsilon - self.mean) * family.variance_at(q)
@@ -87,11 +101,11 @@ class Standing(NamedTuple):
         live: (arms,), the arms that have not been eliminated.
     """
 
-    margin: Any
-    named: Any
-    leader: Any
-    challenger: Any
-    live: Any
+    margin: Array
+    named: Array
+    leader: Array
+    challenger: Array
+    live: Array
 
 
 class StoppingRule:
@@ -121,8 +135,8 @@ class StoppingRule:
         """
         raise NotImplementedError
 
-    def proved_threshold(self, is_binary: bool) -> Any:
-        """A threshold that keeps the chance of error below delta; None if none is known."""
+    def proved_threshold(self, is_binary: bool) -> AnyThreshold | None:
+        """Return a threshold that keeps the chance of error below delta; or None."""
         return None
 
 
@@ -142,22 +156,8 @@ class Chernoff(StoppingRule):
         named, challenger = is_arm(leader, weakness), argmax_by_word(weakness, words[1])
         return Standing(-largest(weakness) - level, named, leader, challenger, evidence.live)
 
-    def proved_threshold(self, is_binary: bool) -> Any:
-        return (
-            thresholds.threshold(thresholds.ON_COINS)
-            if is_binary
-            else thresholds.MixtureThreshold()
-        )
-
-
-def _bounds(evidence: Evidence, level: Array, named: Array) -> Array:
-    """The lower bounds of the named arms, and the upper bounds of the others."""
-    family, mean, radius = evidence.family, evidence.mean, spread(level, evidence.n) / evidence.n
-    return once(jnp.where(named, family.lower(mean, radius), family.upper(mean, radius)))
-
-
-def _tolerance(evidence: Evidence) -> Any:
-    return 0 if evidence.epsilon is None else evidence.epsilon
+    def proved_threshold(self, is_binary: bool) -> AnyThreshold:
+        return threshold(thresholds.FOR_BERNOULLI) if is_binary else thresholds.MixtureThreshold()
 
 
 @pytree
@@ -174,7 +174,7 @@ class Separation(StoppingRule):
     names_several = True
 
     def judge(self, evidence: Evidence, level: Array, best: int, key: Array) -> Standing:
-        words, (_, n, mean, live, family, _) = random_words(key), evidence
+        words, n, mean, family = random_words(key), evidence.n, evidence.mean, evidence.family
         if best == 1:
             leader = once(argmax_by_word(mean, words[0]))
             named = is_arm(leader, mean)
@@ -182,20 +182,20 @@ class Separation(StoppingRule):
             ties = jnp.stack([random_words(key, 1 + place)[0] for place in range(best)])
             first = largest_by_words(mean, ties)
             named = with_pulls(jnp.zeros(len(mean), jnp.int32), first, first >= 0) > 0
-            doubts = jnp.where(named, -family.lower(mean, spread(level, n) / n), -jnp.inf)
-            leader = once(argmax_by_word(doubts, words[0]))
+            weakness = jnp.where(named, -family.lower(mean, spread(level, n) / n), -jnp.inf)
+            leader = once(argmax_by_word(weakness, words[0]))
         upper_at, g = offered(family, "upper_at_score"), spread(level, n)
-        hopes = score(family, n * mean, n, g) if upper_at else family.upper(mean, g / n)
-        hopes = once(jnp.where(named, -jnp.inf, hopes))
-        hope = once((upper_at or jnp.asarray)(largest(hopes)) - _tolerance(evidence))
+        uppers = score(family, n * mean, n, g) if upper_at else family.upper(mean, g / n)
+        uppers = once(jnp.where(named, -jnp.inf, uppers))
+        highest = once((upper_at or jnp.asarray)(largest(uppers)) - evidence._tolerance)
         # The leader's lower bound is above a mean just when its kl to that mean exceeds the radius.
         own, low = once(entry(mean, leader)), family.mean_range[0]
-        margin = entry(n, leader) * family.kl(own, jnp.clip(hope, low, own)) - level
-        margin = jnp.where(hope < low, jnp.inf, margin)
-        return Standing(margin, named, leader, argmax_by_word(hopes, words[1]), live)
+        margin = entry(n, leader) * family.kl(own, jnp.clip(highest, low, own)) - level
+        margin = jnp.where(highest < low, jnp.inf, margin)
+        return Standing(margin, named, leader, argmax_by_word(uppers, words[1]), evidence.live)
 
-    def proved_threshold(self, is_binary: bool) -> Any:
-        return thresholds.threshold(thresholds.FOR_BOUNDS)
+    def proved_threshold(self, is_binary: bool) -> AnyThreshold:
+        return threshold(thresholds.FOR_LUCB)
 
 
 @pytree
@@ -203,7 +203,8 @@ class Elimination(StoppingRule):
     """Drop the worst live arm once the leader's lower bound clears its upper bound; stop at one.
 
     With a tolerance, stop once that lower bound is within it of every live rival's upper bound.
-    It needs every live arm to be drawn in each round, as `RoundRobin` does.
+    It needs every live arm to be drawn in each round, as `RoundRobin` does. If more than a round's
+    rewards come at once, as in a batch, it drops every arm that it can.
 
     Examples:
         >>> print(Elimination().proved_threshold(is_binary=False).text)
@@ -215,13 +216,16 @@ class Elimination(StoppingRule):
         leader = once(argmax_by_word(jnp.where(live, mean, -jnp.inf), words[0]))
         named = is_arm(leader, mean)
         worst = once(argmax_by_word(jnp.where(live & ~named, -mean, -jnp.inf), words[1]))
-        bounds = _bounds(evidence, level, named)
-        floor = entry(bounds, leader)
-        live &= ~(is_arm(worst, mean) & (spread(floor, mean) > bounds) & ~named)
+        family, radius = evidence.family, spread(level, mean) / evidence.n
+        bounds = once(jnp.where(named, family.lower(mean, radius), family.upper(mean, radius)))
+        floor, excess = entry(bounds, leader), evidence.untested - total(live.astype(mean.dtype))
+        may_leave = (is_arm(worst, mean) | (spread(excess, mean) > 0)) & ~named
+        live &= ~(may_leave & (spread(floor, mean) > bounds))
+        # The last term lets a NaN through.
         margin = 1.5 - total(live.astype(mean.dtype)) + 0 * floor
         if evidence.epsilon is not None:
             margin = floor + evidence.epsilon - largest(jnp.where(live & ~named, bounds, -jnp.inf))
         return Standing(margin, named, leader, worst, live)
 
-    def proved_threshold(self, is_binary: bool) -> Any:
-        return thresholds.threshold(thresholds.FOR_RACING)
+    def proved_threshold(self, is_binary: bool) -> AnyThreshold:
+        return threshold(thresholds.FOR_RACING)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import as_floats, is_traced, quote, require
 from klx._errors import InputError
@@ -17,14 +17,21 @@ from klx.exploration.calling import call_by_name
 from klx.exploration.parser import KNOWN_NUMBERS, Expression, parse
 
 VARIABLES = ("t", "r", "delta", "K")
-AnyThreshold = Callable[..., Any]
+AnyThreshold = Callable[..., ArrayLike]
+
+# Garivier and Kaufmann (2016), Theorem 10: for rewards of 0 or 1.
+FOR_BERNOULLI = "log(2 * t * (K - 1) / delta)"
+# Kaufmann and Kalyanakrishnan (2013), Theorem 1, with α = 1.1.
+FOR_RACING = "log(11.1 * K * r^1.1 / delta)"
+_Z = "(log(405.5 * K / delta) + 1.1 * log(r))"
+FOR_LUCB = f"{_Z} + log{_Z}"
 
 
 @pytree
 class Threshold:
     """What `threshold` returns."""
 
-    constants: dict[str, Any]
+    constants: dict[str, ArrayLike]
     text: str = static()
     tree: Expression = static()
 
@@ -33,7 +40,7 @@ class Threshold:
         return self.tree.evaluate({"t": t, "r": r, "delta": delta, "K": K, **constants})
 
 
-def threshold(text: str, /, **constants: Any) -> Threshold:
+def threshold(text: str, /, **constants: ArrayLike) -> Threshold:
     """Make a threshold from text, in t, r, delta, K and named constants.
 
     t counts the draws so far, r the rounds, delta is the chance of error that is allowed, and K the
@@ -67,28 +74,32 @@ def threshold(text: str, /, **constants: Any) -> Threshold:
     return Threshold(leaves, " ".join(text.split()), tree)
 
 
-def as_threshold(given: Any) -> AnyThreshold | None:
-    if given is None or isinstance(given, str):
-        return None if given is None else threshold(given)
-    if not callable(given):
+def as_threshold(given: AnyThreshold | str) -> AnyThreshold:
+    """Turn text or a function into a threshold that can cross `jit`."""
+    if not isinstance(given, str) and not callable(given):
         raise InputError(f"a threshold must be a formula or a function, not {quote(given)}")
-    return as_pytree(given)
+    return threshold(given) if isinstance(given, str) else as_pytree(given)
 
 
-def level(beta: AnyThreshold, *variables: Any) -> Array:
-    """max(β, 0) at (t, r, delta, K). They are not broadcast, so constants are found once."""
+def text_of(beta: AnyThreshold | None) -> str:
+    """Return a threshold's formula, or "a function"."""
+    return beta.text if isinstance(beta, Threshold | MixtureThreshold) else "a function"
+
+
+def level(beta: AnyThreshold, *variables: ArrayLike) -> Array:
+    """Compute max(β, 0) at (t, r, delta, K). They are not broadcast, so constants cost less."""
     values = {name: broadcast_floats(x)[0] for name, x in zip(VARIABLES, variables, strict=True)}
     return jnp.maximum(jnp.asarray(call_by_name(beta, values, "the threshold"), float), 0)
 
 
-def refuse_nan(beta: AnyThreshold, t: np.ndarray, r: np.ndarray, delta: Any, arms: int) -> None:
-    """Refuse a threshold that is NaN at any of these draws and rounds."""
-    values = _levels(beta, t, r, delta, arms)
+def refuse_nan(beta: AnyThreshold, delta: ArrayLike, arms: int, max_draws: int) -> None:
+    """Raise if a threshold is NaN in the first draws, or in a sample of the later ones."""
+    t = np.r_[arms + np.arange(64.0), np.geomspace(arms, max_draws, 64).round()]
+    t = np.sort(np.minimum(t, max_draws))
+    values = _levels(beta, t, t, delta, arms)
     if not is_traced(values) and np.isnan(values).any():
-        name = quote(beta.text) if hasattr(beta, "text") else "that was given"
-        raise InputError(
-            f"the threshold {name} gives NaN at t = {t[np.isnan(values).argmax()]:.0f}"
-        )
+        first = t[np.isnan(values).argmax()]
+        raise InputError(f"the threshold, {quote(text_of(beta))}, gives NaN at t = {first:.0f}")
 
 
 _levels = jax.jit(jax.vmap(level, (None, 0, 0, None, None)))
@@ -109,16 +120,8 @@ class MixtureThreshold:
 
 
 def _inverse_h(x: Array) -> Array:
-    """The u >= 1 with u - log u = x, by Newton's steps from above."""
+    """Find the u >= 1 with u - log u = x, by Newton's steps from above."""
     u = x + jnp.log(x + jnp.sqrt(2 * (x - 1)))
     for _ in range(3):
         u -= (u - jnp.log(u) - x) * u / (u - 1)
     return u
-
-
-# Garivier and Kaufmann (2016), Theorem 10: for rewards of 0 or 1.
-ON_COINS = "log(2 * t * (K - 1) / delta)"
-# Kaufmann and Kalyanakrishnan (2013), Theorem 1, with α = 1.1.
-FOR_RACING = "log(11.1 * K * r^1.1 / delta)"
-_Z = "(log(405.5 * K / delta) + 1.1 * log(r))"
-FOR_BOUNDS = f"{_Z} + log{_Z}"

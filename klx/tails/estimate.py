@@ -2,28 +2,32 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import as_floats, require, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._runtime.dispatch import require_host
 from klx._runtime.driver import Progress
-from klx.arms import Arms
+from klx.arms.base import Arms, is_prior
 from klx.engines.problem import MAX_RUNS, Problem, check_key, check_problem
-from klx.policies.base import AnyPolicy, suited
+from klx.environments.base import Environment, as_environment, is_changing, laws_in
+from klx.policies.base import AnyPolicy
 from klx.tails import mixture
 from klx.tails.mixture import Runs
-from klx.tails.playing import as_typed, play
-from klx.tails.tilts import require_tiltable, tilts_of
+from klx.tails.playing import play
+from klx.tails.tilts import tilted_part, tilts_of
 
 MOST_LEVELS, LEAST_RUNS, MOST_RUNS = 100, 100, 10**8
 # With fewer effective runs than this, a standard error is itself too uncertain to be given.
 ENOUGH = 25
 _PILOTS, _LARGEST_BATCH, _LEAST_HITS = 3, 8192, 30
+# The likelihood ratios of one batch, which bound its memory.
+_MOST_RATIOS = 2**25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +54,11 @@ class Tail:
 
 def tail(
     policy: AnyPolicy,
-    arms: Arms,
+    arms: Arms | Environment,
     key: Array,
     horizon: int,
     runs: int = 20_000,
-    above: Any = (),
+    above: ArrayLike = (),
     *,
     progress: Progress | None = None,
 ) -> Tail:
@@ -67,7 +71,8 @@ def tail(
 
     Args:
         policy: Any policy.
-        arms: Up to 100 Bernoulli, Gaussian, Poisson, exponential or discrete arms.
+        arms: Up to 100 Bernoulli, Gaussian, Poisson, exponential or discrete arms, or any that
+            have `cumulant` and `tilted`; or a prior on them, or an environment.
         key: A JAX random key.
         horizon: The number of rounds in a run.
         runs: The number of runs, with the pilots. It is at least 100.
@@ -89,7 +94,7 @@ def tail(
         2024. arXiv:2109.13595.
     """
     require_host("tail", (policy, arms, key, above))
-    check_key(key)
+    key = check_key(key)
     found = estimate(policy, arms, key, *admit(policy, arms, horizon, runs, above), progress)
     for doubt in warnings_after(found.above, found.chance, found.effective_runs):
         warnings.warn(doubt, stacklevel=2)
@@ -97,11 +102,11 @@ def tail(
 
 
 def admit(
-    policy: AnyPolicy, arms: Any, horizon: Any, runs: Any, above: Any
-) -> tuple[int, int, Any]:
-    """The horizon, the runs and the levels, unless the problem cannot be served."""
+    policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int, above: ArrayLike
+) -> tuple[int, int, np.ndarray]:
+    """Validate the problem, and return its horizon, runs and levels; or raise."""
     horizon = check_problem(policy, arms, horizon)
-    require_tiltable(arms)
+    tilted_part(arms)
     levels = np.atleast_1d(as_floats(above, "the levels in `above`"))
     if levels.ndim > 1 or len(levels) > MOST_LEVELS:
         raise InputError(f"`above` must be a list of at most {MOST_LEVELS} levels of regret")
@@ -123,21 +128,21 @@ def warnings_after(above: np.ndarray, chance: np.ndarray, effective_runs: np.nda
 
 def estimate(
     policy: AnyPolicy,
-    arms: Arms,
+    arms: Arms | Environment,
     key: Array,
     horizon: int,
     runs: int,
     above: np.ndarray,
     progress: Progress | None = None,
 ) -> Tail:
-    """`tail`, without its checks."""
-    means, tilts = np.asarray(arms.means, float), tilts_of(arms, horizon)
-    # A regret that equals a level does not exceed it, however the gaps round.
-    bars = above * (1 + 1e-9)
-    possible = bars < np.ptp(as_typed(means)) * horizon
-    guess, size = mixture.first_guess(tilts, means), min(runs // 10, _LARGEST_BATCH)
-    problem = Problem(suited(policy, arms), arms, key, None, np.array([horizon]), horizon)
-    shares, regrets, weights = np.stack([guess] * (possible.sum() + 1)), [], []
+    """Do what `tail` does, without its checks and warnings."""
+    tilts = tilts_of(arms, horizon)
+    bars, possible = _bars(arms, tilts.means, horizon, above)
+    size = min(runs // 10, _LARGEST_BATCH, _MOST_RATIOS // tilts.theta.size)
+    problem = Problem(policy, arms, key, None, None, horizon)
+    plays = horizon * as_environment(arms).width
+    guesses = [mixture.first_guess(tilts, x / plays) for x in (*bars[possible], 0)]
+    shares, regrets, weights = np.stack(guesses), [], []
     pilots: list[Runs] = []
     for first in range(0, runs, size):
         # Every batch has one size, so that one program plays them all.
@@ -151,7 +156,12 @@ def estimate(
                 *(_beyond(pooled.regret, x) for x in bars[possible]),
                 abs(pooled.regret - centre),
             ]
-            shares = np.stack([mixture.fitted(tilts, guess, pooled, worth) for worth in worths])
+            shares = np.stack(
+                [
+                    mixture.fitted(tilts, guess, pooled, worth)
+                    for guess, worth in zip(guesses, worths, strict=True)
+                ]
+            )
         else:
             regrets.append(played.regret[: runs - first])
             weights.append(played.weight[: runs - first])
@@ -171,8 +181,23 @@ def estimate(
     )
 
 
+def _bars(
+    arms: Arms | Environment, means: np.ndarray, horizon: int, above: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Raise each level by as much as rounding can raise a regret, and say if a run can pass it."""
+    environment, gaps = as_environment(arms), np.diff(np.unique(means))
+    is_fixed = not is_changing(arms) and not is_prior(laws_in(arms)[0])
+    # Each pull of a worse arm adds the rounding of its gap.
+    pulls = np.minimum(
+        above / gaps.min(initial=np.inf) if is_fixed else np.inf, horizon * environment.width
+    )
+    bars = above + jnp.finfo(jnp.result_type(float)).eps * (abs(means).max() * pulls + 4 * above)
+    is_bounded = is_fixed or np.isfinite(environment.support).all()
+    return bars, bars < (environment.largest_gap * horizon if is_bounded else np.inf)
+
+
 def _beyond(regret: np.ndarray, bar: float) -> np.ndarray:
-    """The runs past a level; or, if they are few, those that came nearest."""
+    """Mark the runs past a level; or, if they are few, those that came nearest."""
     nearest = np.sort(regret)[-_LEAST_HITS:][0]
     return regret > bar if nearest > bar else regret >= nearest
 

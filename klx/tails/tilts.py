@@ -1,24 +1,64 @@
 """Tilted laws, under which an arm's first rewards look like those of a worse or a better arm.
 
-A *tilt* multiplies the chance of each of an arm's first L rewards x by exp(θ (x - mean) - ψ(θ)).
-Each is chosen to move the sum of those rewards by some number of standard deviations.
+A *tilt* multiplies the chance of each of an arm's first L rewards x by exp(θ (x - mean) - ψ(θ)),
+where ψ is the cumulant. Each moves the sum of those rewards by some number of standard deviations.
+
+A policy's own draws are tilted too. It is asked twice for its choice, and a fair coin picks one of
+the two answers, which leaves the law of its choice as it was. That coin counts as one more arm,
+which pays 1 when it picks the better answer. The arms and the coin are the *sources* of chance.
 """
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from scipy.special import logsumexp
+from jax import Array
 
-from klx._capabilities import offered
+from klx._checks import Floats
 from klx._errors import InputError
-from klx.arms import Arms
-from klx.arms.base import is_prior
+from klx._pytree import pytree
+from klx.arms.base import Arms, is_prior
+from klx.arms.laws import Bernoulli, Discrete, law_of, tiltable
+from klx.engines.block import environment_of_run
+from klx.environments.base import Environment, as_environment, is_changing, laws_in
+from klx.environments.streams import Streams
 
-MOST_ARMS = 100
-_LAWS = ("bernoulli", "discrete", "gaussian", "poisson", "exponential")
+MOST_ARMS, MOST_VALUES = 100, 64
 SHIFTS = np.array([-7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5])
+COIN = Bernoulli([0.5, 0.5])
 _LADDER = np.geomspace(1e-4, 1e4, 600)
+_EXAMPLES = 9
+
+
+@pytree
+class Groups:
+    """Discrete arms with many values, which are drawn in two steps so that a tilt stays small.
+
+    The first step draws a group of neighbouring values, and is tilted. The second draws a member.
+    """
+
+    centres: Discrete
+    members: Discrete  # with a row for each arm and group; it pays a place in the group
+    values: Floats  # (groups, places)
+
+    @classmethod
+    def of(cls, law: Discrete) -> "Groups":
+        order, size = np.argsort(law.values), -(-len(law.values) // MOST_VALUES)
+        spare = -len(order) % size
+        values = np.pad(law.values[order], (0, spare), "edge").reshape(-1, size)
+        chances = np.pad(law.quadrature()[1][:, order], ((0, 0), (0, spare))).reshape(-1, size)
+        totals = chances.sum(1, keepdims=True)
+        members = np.divide(chances, totals, np.full_like(chances, 1 / size), where=totals > 0)
+        # Any centres are valid that rise. The last term keeps them apart in float32.
+        centres = (values.mean(1) - values.min()) / (np.ptp(values) or 1)
+        centres = Discrete(centres + 1e-5 * np.arange(len(values)), totals.reshape(len(law), -1))
+        return cls(centres, Discrete(np.arange(size), members), values)
+
+    def member(self, streams: Streams, arm: Array, k: Array, centre: Array) -> Array:
+        """Draw an arm's k-th reward from the group that has this centre."""
+        group = (self.centres.values < centre).sum()
+        place = streams.reward(self.members, arm * len(self.values) + group, ~k)
+        return self.values[group, place.astype(int)]
 
 
 class Tilts(NamedTuple):
@@ -27,96 +67,71 @@ class Tilts(NamedTuple):
     lengths: np.ndarray  # (lengths,), at most √2 apart
     place: np.ndarray  # (tilts,), of each one's length
     shift: np.ndarray  # (tilts,)
-    theta: np.ndarray  # (arms, tilts)
-    psi: np.ndarray  # (arms, tilts)
-    laws: np.ndarray  # (arms, tilts), the tilted means; or (arms, tilts, values), the chances
-
-    def log_ratios(self, pulls: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """(runs, arms, tilts), of each tilt's likelihood to the natural one, for the rewards drawn.
-
-        `sums` is (runs, arms, lengths): of x - mean over each arm's first rewards.
-        """
-        counts = np.minimum(pulls[..., None], self.lengths[self.place])
-        return self.theta * sums[..., self.place] - self.psi * counts
+    theta: np.ndarray  # (tilts, sources)
+    means: np.ndarray  # (arms,), in the first round of a typical run, the best first
+    groups: Groups | None
 
 
-def require_tiltable(arms: Any) -> None:
-    if offered(arms, "reward_law") not in _LAWS or is_prior(arms):
+def tilted_part(arms: Arms | Environment) -> tuple[list[Arms], Groups | None]:
+    """Return the laws that are tilted in the first round of some runs, and any groups; or raise."""
+    is_drawn = any(map(is_prior, laws_in(arms)))
+    examples = [laws_in(arms)[0]]
+    if is_drawn or is_changing(arms):
+        drawn = (_first_arms(as_environment(arms), run) for run in range(_EXAMPLES**is_drawn))
+        examples = jax.tree.map(lambda x: np.asarray(x, float), list(drawn))
+    if tiltable(first := examples[0]) is None:
         raise InputError(
-            "the tail needs Bernoulli, Gaussian, Poisson, exponential or discrete arms, with no "
-            f"clip, prior or environment, and not this {type(arms).__name__}: for a chance that "
-            "is not rare, give a sweep `thresholds`"
+            f"the tail needs a law that can be tilted, and {type(first).__name__} arms have no "
+            "`cumulant` and `tilted`: for a chance that is not rare, give a sweep `thresholds`"
         )
-    if len(arms) > MOST_ARMS:
-        raise InputError(f"the tail serves up to {MOST_ARMS} arms, and these are {len(arms):,}")
+    if len(first) > MOST_ARMS:
+        raise InputError(f"the tail serves up to {MOST_ARMS} arms, and these are {len(first):,}")
+    if not isinstance(law := law_of(first), Discrete) or len(law.values) <= MOST_VALUES:
+        return examples, None
+    if is_drawn or is_changing(arms):
+        raise InputError(
+            f"tilting over {MOST_VALUES} distinct rewards anew in each run or round would cost too "
+            "much: round them, or give fixed arms"
+        )
+    return examples, Groups.of(law)
 
 
-def tilts_of(arms: Arms, horizon: int) -> Tilts:
+@jax.jit
+def _first_arms(environment: Environment, run: Array) -> Arms:
+    streams = Streams.of(jax.random.key(0), run)
+    return environment_of_run(environment.until(2**30), streams).arms_at(jax.numpy.int32(0))
+
+
+def tilts_of(arms: Arms | Environment, horizon: int) -> Tilts:
     steps = np.arange(0, horizon.bit_length() + 1, 1 / 4)
     # A few rewards more or less matter most where they are few.
     steps = steps[(steps < 5) | (steps % 0.5 == 0)]
     lengths = np.unique(np.minimum(np.round(2**steps), horizon)).astype(np.int32)
     place = np.r_[0, np.arange(len(lengths)).repeat(len(SHIFTS))]
     shift = np.r_[0, np.tile(SHIFTS, len(lengths))]
-    theta = np.array([_thetas(arms, arm, shift, lengths[place]) for arm in range(len(arms))])
-    psi, _, laws = zip(*(_tilted(arms, *pair) for pair in enumerate(theta)), strict=True)
-    return Tilts(lengths, place, shift, theta, np.array(psi), np.array(laws))
-
-
-def with_laws(arms: Any, laws: Any) -> Arms:
-    """Arms of the same kind, with these means or chances."""
-    field = "probabilities" if offered(arms, "reward_law") == "discrete" else "means"
-    return dataclasses.replace(arms, **{field: laws})
-
-
-def _thetas(arms: Any, arm: int, shift: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """The θ at which the tilted law's kl to the natural one is nearest shift² / (2 length)."""
-    theta, variance = np.zeros(len(shift)), _variance(arms, arm)
-    for side in (-1, 1) if variance > 0 else ():
-        ladder = side * _LADDER / np.sqrt(variance)
-        psi, moved, _ = _tilted(arms, arm, ladder)
-        with np.errstate(all="ignore"):
-            cost = ladder * moved - psi
-        ladder, cost = ladder[np.isfinite(cost)], np.maximum.accumulate(cost[np.isfinite(cost)])
-        # Where the law has an end, a tilt stops just short of paying that end every time.
-        own = np.sign(shift) == side
-        most = np.maximum(cost[-1] - 0.25 / length[own], cost[-1] / 2)
-        theta[own] = np.interp(np.minimum(shift[own] ** 2 / (2 * length[own]), most), cost, ladder)
-    return theta
-
-
-def _points(arms: Any, arm: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values less the mean, and their chances."""
-    mean = np.asarray(arms.means, float)[arm]
-    if offered(arms, "reward_law") == "bernoulli":
-        return np.array([0, 1]) - mean, np.array([1 - mean, mean])
-    return np.asarray(arms.values, float) - mean, np.asarray(arms.probabilities, float)[arm]
-
-
-def _variance(arms: Any, arm: int) -> float:
-    law, mean = offered(arms, "reward_law"), float(arms.means[arm])
-    if law in ("bernoulli", "discrete"):
-        values, chances = _points(arms, arm)
-        return float(chances @ values**2) if (chances > 0).sum() > 1 else 0.0
-    if law == "gaussian":
-        return float(np.broadcast_to(arms.variance, len(arms))[arm])
-    return mean if law == "poisson" else mean**2
+    examples, groups = tilted_part(arms)
+    laws = [groups.centres if groups else tiltable(example) for example in examples]
+    theta = np.median([_thetas(law, shift, lengths[place]) for law in laws], axis=0)
+    theta = np.c_[theta, _thetas(COIN, shift, lengths[place])[:, 0]]
+    means = np.median([-np.sort(-np.asarray(example.means, float)) for example in examples], axis=0)
+    return Tilts(lengths, place, shift, theta, means, groups)
 
 
 @np.errstate(all="ignore")
-def _tilted(arms: Any, arm: int, theta: np.ndarray) -> tuple[np.ndarray, ...]:
-    """At each θ: ψ, how far the mean moves, and the tilted law."""
-    law, mean = offered(arms, "reward_law"), float(arms.means[arm])
-    if law in ("bernoulli", "discrete"):
-        values, chances = _points(arms, arm)
-        logs = np.log(chances) + np.outer(theta, values)
-        psi = logsumexp(logs, axis=1)
-        chances = np.exp(logs - psi[:, None])
-        return psi, chances @ values, chances if law == "discrete" else chances[:, 1]
-    if law == "gaussian":
-        moved = theta * _variance(arms, arm)
-        return theta * moved / 2, moved, mean + moved
-    if law == "poisson":
-        return mean * (np.expm1(theta) - theta), mean * np.expm1(theta), mean * np.exp(theta)
-    share = theta * mean
-    return -np.log1p(-share) - share, mean * share / (1 - share), mean / (1 - share)
+def _thetas(law: Arms, shift: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Find each arm's θ at which the tilted law's kl to its own is nearest shift² / (2 length)."""
+    theta, spreads = np.zeros((len(shift), len(law))), np.sqrt(np.asarray(law.variances, float))
+    for side in (-1, 1):
+        ladders = side * _LADDER[:, None] / np.where(spreads > 0, spreads, 1)
+        costs = np.asarray(
+            ladders * (law.tilted(ladders).means - law.means) - law.cumulant(ladders)
+        )
+        own = np.sign(shift) == side
+        for arm in np.flatnonzero(spreads):
+            is_valid = np.isfinite(costs[:, arm])
+            ladder, cost = ladders[is_valid, arm], np.maximum.accumulate(costs[is_valid, arm])
+            # Where the law has an end, a tilt stops just short of paying that end every time.
+            most = np.maximum(cost[-1] - 0.25 / length[own], cost[-1] / 2)
+            wanted = np.minimum(shift[own] ** 2 / (2 * length[own]), most)
+            theta[own, arm] = np.interp(wanted, cost, ladder)
+    return theta

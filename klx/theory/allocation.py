@@ -1,11 +1,11 @@
 """How many draws it takes, at the least, to name the best arm."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from klx._checks import is_traced
 from klx._errors import InputError
@@ -13,13 +13,12 @@ from klx._kernels.proportions import better_ratios, pooled_divergences
 from klx._numerics import tolerant
 from klx.arms.base import per_arm
 from klx.families import Family
-from klx.policies.optimistic import as_family
-from klx.theory.conditions import mean_of
+from klx.theory.conditions import mean_of, shared_family
 
 _STEPS = 200
 
 
-def characteristic_time(family: Family, means: Any) -> tuple[Array, Array]:
+def characteristic_time(family: Family, means: ArrayLike) -> tuple[Array, Array]:
     """T* and the optimal weights, of the lower bound E[draws] >= T* kl(δ, 1 - δ).
 
     The bound holds for any method that names the best arm with a chance of error of at most δ, on
@@ -47,24 +46,13 @@ def characteristic_time(family: Family, means: Any) -> tuple[Array, Array]:
         A. Garivier and E. Kaufmann, "Optimal Best Arm Identification with Fixed Confidence",
         Conference on Learning Theory (COLT), 2016. arXiv:1602.04589.
     """
-    family, given = require_shared(as_family(family)), per_arm(means, "the means")
+    family, given = shared_family(family, "naming the best arm"), per_arm(means, "the means")
     if given.ndim != 1:
         raise InputError(f"the means have shape {given.shape}: vmap over many instances")
     means = mean_of(family, given)
     if not is_traced(given) and (given == given.max()).sum() > 1:
         raise InputError("two arms have the best mean, so no number of draws can tell them apart")
     return _solved(family, means)
-
-
-def require_shared(family: Family) -> Family:
-    """The family, unless it has a number for each arm, with which two means could not be pooled."""
-    is_built_in = hasattr(family, "score_series")
-    if is_built_in and any(np.size(leaf) > 1 for leaf in jax.tree.leaves(family)):
-        raise InputError(
-            f"naming the best arm needs one {type(family).__name__} family for all the arms: give "
-            "one that covers them, as in family=gaussian:variance=4"
-        )
-    return family
 
 
 @jax.jit
@@ -79,10 +67,10 @@ def _solved(family: Family, means: Array) -> tuple[Array, Array]:
     def miss(x: Array) -> Array:
         return x - better_ratios(*divergences(x), x, is_rival, steps=6)
 
-    def solve(miss: Any, start: Array) -> Array:
+    def solve(miss: Callable[[Array], Array], start: Array) -> Array:
         return lax.fori_loop(0, _STEPS, lambda _, x: jnp.sqrt(x * (x - miss(x))), start)
 
-    def divide(linear: Any, value: Array) -> Array:
+    def divide(linear: Callable[[Array], Array], value: Array) -> Array:
         return jnp.linalg.solve(jax.jacfwd(linear)(value), value)
 
     x = lax.custom_root(miss, jnp.ones_like(means), solve, divide)

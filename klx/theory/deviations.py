@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from klx._checks import whole_number
 from klx.families import Bernoulli, Family, Gaussian
 from klx.policies.optimistic import as_family
-from klx.theory.conditions import at_least, checked, mean_of
+from klx.theory.conditions import at_least, checked, mean_of, positive
 
 
 def pinsker(p: ArrayLike, q: ArrayLike, variance: ArrayLike | None = None) -> Array:
@@ -41,7 +41,7 @@ def pinsker(p: ArrayLike, q: ArrayLike, variance: ArrayLike | None = None) -> Ar
         Holden-Day, 1964.
     """
     family = Bernoulli() if variance is None else Gaussian()
-    bound = _positive(0.25 if variance is None else variance, "the variance")
+    bound = positive(0.25 if variance is None else variance, "the variance")
     return (mean_of(family, p) - mean_of(family, q)) ** 2 / (2 * bound)
 
 
@@ -100,7 +100,7 @@ def self_normalised(level: ArrayLike, horizon: ArrayLike, sides: int = 1) -> Arr
         A. Garivier and O. Cappé, "The KL-UCB algorithm for bounded stochastic bandits and beyond",
         Conference on Learning Theory (COLT), PMLR 19, 359–376, 2011. arXiv:1102.2490.
     """
-    level = _positive(level, "the level")
+    level = positive(level, "the level")
     return _factor(sides) * jnp.ceil(level * _log_horizon(horizon)) * jnp.exp(-level)
 
 
@@ -172,10 +172,6 @@ def confidence_sequence(
     n = checked(n, "n", lambda n: (n >= 1) & (n <= rounds), "lie between 1 and the horizon")
     mean, radius = mean_of(family, mean), self_normalised_level(risk, horizon, sides=2) / n
     return family.lower(mean, radius), family.upper(mean, radius)
-
-
-def _positive(value: ArrayLike, what: str) -> Array:
-    return checked(value, what, lambda x: (x > 0) & (x < math.inf), "be positive and finite")
 
 
 def _log_horizon(horizon: ArrayLike) -> Array:

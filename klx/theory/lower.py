@@ -1,27 +1,24 @@
 """The constants C in liminf R_T / log T >= C, which no consistent policy can beat."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
 
-from klx import families
-from klx._capabilities import offered
-from klx._checks import is_traced, library_for
+from klx._checks import library_for
 from klx._errors import InputError
-from klx.arms import Arms
-from klx.arms.base import is_prior
+from klx.arms.base import Arms
+from klx.arms.laws import Beta, Gaussian, law_of
 from klx.empirical import kinf
-from klx.environments import MultiplePlays
+from klx.environments import Environment, MultiplePlays
 from klx.environments.late import without_lateness
+from klx.families import Family
 from klx.theory.conditions import family_for, gap_over, means_and_gaps
 
 
-def lai_robbins(arms: Arms, family: families.Family | None = None) -> Array:
+def lai_robbins(arms: Arms, family: Family | None = None) -> Array:
     """The constant C of the lower bound liminf R_T / log T >= C, in a one-parameter family.
 
         C = Σ gap / kl(mean, best mean)
@@ -86,11 +83,16 @@ def burnetas_katehakis(arms: Arms) -> Array:
         A. N. Burnetas and M. N. Katehakis, "Optimal adaptive policies for sequential allocation
         problems", Advances in Applied Mathematics 17(2), 122–142, 1996.
     """
-    means, gaps = means_and_gaps(arms)
-    if offered(arms, "reward_law") == "gaussian":
-        spreads = library_for(arms).sqrt(arms.variance)  # type: ignore[attr-defined]
+    (means, gaps), law = means_and_gaps(arms), law_of(arms)
+    if isinstance(law, Gaussian):
+        spreads = library_for(law).sqrt(law.variance)
         return gap_over(gaps, jnp.log1p((gaps / spreads) ** 2) / 2)
-    values, weights = _laws(arms)
+    if law is None or (quadrature := law.quadrature()) is None:
+        raise InputError(
+            "K_inf needs Bernoulli, Discrete, Beta, clipped Exponential or Gaussian arms: "
+            "for a one-parameter family, use lai_robbins"
+        )
+    values, weights = quadrature
     low, high = arms.support
     # Arms that always pay the same have no gaps, whatever the range.
     own = ((low < 0) | (high > 1)) & (low < high)
@@ -99,64 +101,30 @@ def burnetas_katehakis(arms: Arms) -> Array:
     return gap_over(gaps, kinf(unit, weights, (means.max() - low) / width))
 
 
-def named_bound(arms: Any) -> tuple[str, float] | None:
-    """The name and the constant of the lower bound that holds for these arms, if one is known."""
+def named_bound(arms: Arms | Environment) -> tuple[str, float] | None:
+    """Return the name and the constant of the lower bound for these arms, if one is known."""
     # A policy that learns late can do no better than one that learns at once.
     arms, plays = without_lateness(arms), 1
     if type(arms) is MultiplePlays:
         arms, plays = arms.arms, arms.plays
-    law = offered(arms, "reward_law")
-    if law is None or is_prior(arms):
+    if (law := law_of(arms)) is None:
         return None
-    has_family = law in ("bernoulli", "poisson", "exponential", "gaussian") and arms.family
     with jax.enable_x64():
-        if plays > 1:
-            return ("Anantharam-Varaiya-Walrand", _of_plays(arms, plays)) if has_family else None
-        if has_family:
-            return "Lai-Robbins", float(jax.jit(lai_robbins)(arms, arms.family))
-        constant = burnetas_katehakis if law == "beta" else jax.jit(burnetas_katehakis)
-        return "Burnetas-Katehakis", float(constant(arms))
+        if law.natural_family is not None and arms.family is not None:
+            name = "Anantharam-Varaiya-Walrand" if plays > 1 else "Lai-Robbins"
+            return name, float(_for_plays(arms.family, law.means, np.sort(law.means)[-plays]))
+        if plays > 1 or not (isinstance(law, Gaussian) or np.isfinite(law.support).all()):
+            return None
+        constant = burnetas_katehakis if isinstance(law, Beta) else jax.jit(burnetas_katehakis)
+        return "Burnetas-Katehakis", float(constant(law))
 
 
-def _of_plays(arms: Arms, plays: int) -> float:
-    """Σ (μ_L - mean) / kl(mean, μ_L) over the arms below μ_L, the least of the best means."""
-    last = np.sort(arms.means)[-plays]
-    gaps = jnp.maximum(last - arms.means, 0)
-    return float(gap_over(gaps, family_for(arms, None).kl(arms.means, last)))
+@jax.jit
+def _for_plays(family: Family, means: Array, last: Array) -> Array:
+    """Sum (last - mean) / kl(mean, last) over the arms below the last of those to be played."""
+    return gap_over(jnp.maximum(last - means, 0), family.kl(means, last))
 
 
-def bound_constant(arms: Any) -> float:
-    """That constant, or NaN."""
+def bound_constant(arms: Arms | Environment) -> float:
+    """Return the constant of `named_bound`, or NaN."""
     return (named_bound(arms) or ("", math.nan))[1]
-
-
-def _laws(arms: Any) -> tuple[Any, Any]:
-    """Values and weights, with a row for each arm."""
-    law = offered(arms, "reward_law")
-    if law == "bernoulli":
-        return np.array([0.0, 1.0]), jnp.stack([1 - arms.means, arms.means], axis=-1)
-    if law == "discrete":
-        return arms.values, arms.probabilities
-    levels, weights = _tanh_sinh()
-    if law == "clipped exponential":
-        scales = jnp.asarray(arms.scales)[:, None]
-        below, at_clip = -jnp.expm1(-arms.clip / scales), jnp.exp(-arms.clip / scales)
-        values = -scales * jnp.log1p(-below * levels[None])
-        values = jnp.concatenate([values[:, :-1], jnp.full_like(scales, arms.clip)], axis=1)
-        return values, jnp.concatenate([below * weights[None, :-1], at_clip], axis=1)
-    if law == "beta":
-        if is_traced(arms):
-            raise InputError("the quantiles of Beta arms are found on the host, not under jit")
-        return special.betaincinv(arms.a[:, None], arms.b[:, None], levels), weights
-    raise InputError(
-        "K_inf needs Bernoulli, Discrete, Beta, clipped Exponential or Gaussian arms: "
-        "for a one-parameter family, use lai_robbins"
-    )
-
-
-def _tanh_sinh() -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights on (0, 1) that stay accurate when the integrand is singular at the ends."""
-    steps = np.linspace(-3.1, 3.1, 321)
-    logits = np.pi * np.sinh(steps)
-    weights = np.cosh(steps) / np.cosh(logits / 2) ** 2
-    return special.expit(logits), weights / weights.sum()

@@ -8,15 +8,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
+from klx import families
 from klx._checks import whole_number
 from klx._errors import InputError
 from klx.arms import Arms
+from klx.arms.laws import law_of
 from klx.environments import Environment
 from klx.exploration.calling import dependencies, evaluate
 from klx.policies.base import AnyPolicy
 from klx.policies.optimistic import kl_index_of
-from klx.theory.conditions import checked, means_and_gaps, same_family
+from klx.theory.conditions import means_and_gaps, positive, same_family
 
 
 def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
@@ -49,15 +50,15 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
         2024. arXiv:2109.13595.
     """
     means, _ = means_and_gaps(arms)
-    c = checked(c, "c", lambda x: (x > 0) & (x < np.inf), "be positive")
+    c = positive(c, "c")
     arm = jnp.argsort(-means)[whole_number(rank, "the rank", 2, len(means)) - 1]
     # kl(z, mean) as z falls to the end of its range, but for a factor that all the arms share.
-    match offered(arms, "reward_law"):
-        case "bernoulli":
+    match (law := law_of(arms)) and arms.family and law.natural_family:
+        case families.Bernoulli():
             limits = -jnp.log1p(-means)
-        case "poisson":
+        case families.Poisson():
             limits = means
-        case "gaussian" | "exponential" if arms.family is not None:
+        case families.Gaussian() | families.Exponential():
             limits = jnp.ones_like(means)
         case _:
             raise InputError(f"the tail's exponent is not known for {type(arms).__name__} arms")
@@ -66,11 +67,9 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
 
 
 def exponent_of(policy: AnyPolicy, arms: Arms | Environment) -> float:
-    """The exponent, if the policy is kl-UCB with the arms' own kl and g = c log t; or else NaN."""
+    """Return the exponent if the policy is kl-UCB with the arms' own kl and g = c log t; or NaN."""
     index = kl_index_of(policy)
-    if index is None or index.unit or not isinstance(arms, Arms):
-        return math.nan
-    if not same_family(index.family, arms.family):
+    if not (index and law_of(arms) and same_family(index.family, arms.family)) or index.unit:
         return math.nan
     t = np.geomspace(2, 1e30, 100)
     factors = jax.vmap(lambda t: evaluate(index.g, t, 1, 1, len(arms)))(t) / np.log(t)

@@ -5,9 +5,7 @@ best arm but the horizon, which stands in its place. Times the gaps, they sum to
 """
 
 import math
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,11 +16,19 @@ from klx._checks import is_traced, quote, whole_number
 from klx._errors import InputError
 from klx.arms import Arms
 from klx.arms.base import MAX_ARMS
+from klx.arms.laws import Bernoulli, kind_of
 from klx.families import Family, Gaussian
 from klx.families.base import slope_of
 from klx.policies.base import require_rewards_in
-from klx.policies.optimistic import as_family
-from klx.theory.conditions import at_least, checked, family_for, gap_over, mean_of, means_and_gaps
+from klx.theory.conditions import (
+    at_least,
+    checked,
+    family_for,
+    gap_over,
+    mean_of,
+    means_and_gaps,
+    shared_family,
+)
 
 Range = tuple[ArrayLike, ArrayLike]
 
@@ -123,7 +129,7 @@ def kl_ucb_pulls(arms: Arms, horizon: ArrayLike, family: Family | None = None) -
     means = checked(arms.means, "a mean", lambda x: (low < x) & (x < high), rule)
     best = means.max()
     variance = _largest_variance(family, means, best)
-    if offered(family, "two_outcomes") and offered(arms, "reward_law") != "bernoulli":
+    if offered(family, "two_outcomes") and kind_of(arms) is not Bernoulli:
         variance = jnp.full_like(variance, 0.25)
     d = family.kl(means, best)
     spread = variance * (slope_of(lambda p: family.kl(p, best))(means) / d) ** 2
@@ -226,12 +232,10 @@ def kl_ucb_plus_plus_regret(
         P. Ménard and A. Garivier, "A minimax and asymptotically optimal algorithm for stochastic
         bandits", Algorithmic Learning Theory (ALT), 223–237, 2017. arXiv:1702.07211.
     """
-    family, K = as_family(family), whole_number(arms, "the number of arms", 2, MAX_ARMS)
-    _require_shared(family)
+    family = shared_family(family, "this bound")
+    K = whole_number(arms, "the number of arms", 2, MAX_ARMS)
     if mean_range is None and not _is_bounded(family):
-        raise InputError(
-            f"{type(family).__name__} means are unbounded: give mean_range=(low, high)"
-        )
+        raise InputError("this family's means are unbounded: give mean_range=(low, high)")
     low, high = _range(family, mean_range)
     T = at_least(horizon, "the horizon", K)
     return 76 * jnp.sqrt(_largest_variance(family, low, high) * K * T) + (high - low) * K
@@ -265,33 +269,21 @@ def kl_ucb_switch_regret(arms: int, horizon: ArrayLike) -> Array:
 
 
 def _family_of(arms: Arms, given: Family | None) -> Family:
-    """The policy's family. Arms with none of their own are trusted to follow it."""
+    """Check the policy's family. Arms with none of their own are trusted to follow it."""
     family, own = family_for(arms, given), arms.family
-    needed, variance = _normal_variance(own), _normal_variance(family)
-    if needed is not None and given is None:
+    if isinstance(own, Gaussian) and given is None:
         # The theorems are about one kl for all the arms: that of the largest variance serves.
-        return Gaussian(np.max(needed))
-    _require_shared(family)
-    if needed is not None and variance is not None:
-        rule = "be at least the arms'"
-        return Gaussian(checked(variance, "the variance", lambda x: x >= np.max(needed), rule))
+        return Gaussian(np.max(own.variance))
+    shared_family(family, "this bound")
+    if isinstance(own, Gaussian) and isinstance(family, Gaussian):
+        least, rule = np.max(own.variance), "be at least the arms'"
+        return Gaussian(checked(family.variance, "the variance", lambda x: x >= least, rule))
     if own is not None and type(own) is not type(family):
         raise InputError(
             f"the bound needs the arms' own family, {type(own).__name__}, "
             f"not {type(family).__name__}"
         )
     return family
-
-
-def _normal_variance(family: Family | None) -> Any:
-    """The variance of a family of normal laws, or None for any other family."""
-    is_normal = offered(family, "conjugate_prior") == "normal"
-    return offered(family, "variance_bound") if is_normal else None
-
-
-def _require_shared(family: Family) -> None:
-    if hasattr(family, "score_series") and any(np.size(x) > 1 for x in jax.tree.leaves(family)):
-        raise InputError("this bound is for one family, with the same numbers for every arm")
 
 
 def _by_arm(horizon: Array, *per_arm: Array) -> list[Array]:
@@ -303,7 +295,7 @@ def _is_bounded(family: Family) -> bool:
     return all(is_traced(end) or np.isfinite(end) for end in family.mean_range)
 
 
-def _range(family: Family, given: Any) -> tuple[Array, Array]:
+def _range(family: Family, given: Range | None) -> tuple[Array, Array]:
     ends = mean_of(family, family.mean_range if given is None else given, "mean_range")
     if ends.shape != (2,):
         raise InputError(f"mean_range must be a pair (low, high), not {quote(given)}")
@@ -312,7 +304,7 @@ def _range(family: Family, given: Any) -> tuple[Array, Array]:
 
 
 def _largest_variance(family: Family, low: Array, high: Array) -> Array:
-    """Exact for the built-in families, which peak at an end or in the middle; else from a grid."""
+    """Search a grid, which is exact for the built-in families: they peak at an end or halfway."""
     means = jnp.linspace(low, jnp.broadcast_to(high, low.shape), 129)
     if _is_bounded(family):
         middle = jnp.clip(sum(family.mean_range) / 2, low, high)

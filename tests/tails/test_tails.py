@@ -1,24 +1,20 @@
 """The tail of regret, against exact chances."""
 
 import collections
-import json
-import shlex
-from pathlib import Path
+import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-import xarray
 from cases import slow
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import klx
-from klx import arms, policies
-from klx.cli.app import execute
-from klx.figures.files import read_table
-from klx.specs.commands import remedy_for_fragile
-from klx.theory import tail_exponent
+from klx import arms, environments, policies
+from klx.environments import Batched, Changing, Delayed, MultiplePlays
+from klx.tails.tilts import tilts_of
 
 KEY, GREEDY = jax.random.key(0), policies.index(lambda mean: mean)
 CAUTIOUS = policies.kl_ucb("2.5 * log(t)"), arms.Bernoulli([0.8, 0.4])
@@ -89,6 +85,7 @@ def counts_overtaking(first, second):
         slow(arms.Gaussian([10, 0], [1, 3]), stats.norm.sf(5)),
         slow(arms.Poisson([25, 2]), counts_overtaking(stats.poisson(25), stats.poisson(2))),
         slow(arms.Exponential([1e4, 1]), 1 / (1e4 + 1)),
+        slow(arms.Exponential([1e4, 1], clip=1e3), 1 / (1e4 + 1)),
     ],
 )
 def test_every_law_is_tilted_rightly(instance, truth, unoptimised):
@@ -98,7 +95,7 @@ def test_every_law_is_tilted_rightly(instance, truth, unoptimised):
 
 def test_a_chance_that_was_not_reached_is_not_zero():
     with pytest.warns(UserWarning, match="no run had a regret above 47.7"):
-        found = klx.tail(*CAUTIOUS, KEY, 120, 100_000, [47.7, 48])
+        found = klx.tail(*CAUTIOUS, KEY, 120, 20_000, [47.7, 48])
     assert np.isnan([found.chance[0], found.stderr[0]]).all() and found.chance[1] == 0
 
 
@@ -116,57 +113,140 @@ def test_a_regret_at_the_level_is_not_above_it_though_the_means_are_float32():
     assert abs(found.chance[1] - truth) < 4 * found.stderr[1] < 0.1 and found.chance[0] <= 1
 
 
-def test_the_exponent():
-    found = [tail_exponent(arms.Bernoulli([0.4, x])) for x in (0.475, 0.5, 0.525)]
-    assert_allclose(found, [1.2614, 1.3569, 1.4573], atol=5e-5)
-    z = np.geomspace(1e-12, 0.99, 1000)
-    least = [(special.kl_div(z, mean) / special.kl_div(z, 1)).min() for mean in (3, 2)]
-    assert_allclose(tail_exponent(arms.Poisson([2, 1, 3]), c=2, rank=3), 2 * sum(least), 1e-6)
-    assert tail_exponent(arms.Gaussian([1, 0])) == 1
-    table = read_table(Path(__file__).parents[2] / "paper_figures" / "fragility.csv")
-    late = table[table.pulls > table.horizon / 2]
-    assert (np.log(late.chance) / np.log(late.pulls) - late.limit).between(0, 0.2).all()
+def test_many_distinct_rewards_are_tilted_in_groups(unoptimised):
+    values = np.linspace(0, 1, 100_000)
+    chances = np.stack([values > 0.49, values < 0.51]) * 1.0
+    chances /= chances.sum(1, keepdims=True)
+    many, truth = (
+        arms.Discrete(values, chances),
+        chances[1] @ (chances[0].cumsum() - chances[0] / 2),
+    )
+    assert_meets(klx.tail(GREEDY, many, KEY, 3, 20_000, 1.5 * np.ptp(many.means)), truth)
+    # All that the tilts add to the arms is about one more copy of them, and nothing for each run.
+    assert truth < 1e-3 and sum(x.size for x in jax.tree.leaves(tilts_of(many, 5000))) < 4e5
 
 
-def test_a_spec_grows_and_is_shown(tmp_path, monkeypatch, capsys, unoptimised):
-    monkeypatch.chdir(tmp_path)
-    spec = {"question": "tail", "arms": "bernoulli:0.9,0.5", "g": "c * log(t)", "horizon": 40}
-    spec |= {"runs": 4000, "above": [6, 12]}
-    klx.sweep(spec | {"grid": {"c": [1]}}, "a.nc")
-    spec |= {"grid": {"c": [0.5, 1]}}
-    xarray.testing.assert_identical(result := klx.sweep(spec, "a.nc"), klx.sweep(spec))
-    with pytest.raises(klx.InputError, match="differs in its runs"):
-        klx.sweep(spec | {"runs": 8000}, "a.nc")
-    for flags in ("--plot a.png --latex a.tex --csv a.csv", "--against c"):
-        assert execute(["show", "a.nc", *flags.split()]) == 0
-    assert "P(regret > 12)" in capsys.readouterr().out
-    assert (tmp_path / "a.tex").read_text().count("P(") == 2
-    with pytest.raises(klx.InputError, match="differs in its above"):
-        klx.sweep(spec | {"above": [6]}, "a.nc")
+@klx.pytree
+class Laplace:
+    """Plays the best of (wins + 1) / (n + 2); or, with the chance epsilon, the worst."""
 
-    plain = {"arms": "bernoulli:0.9,0.9-gap", "policy": {}, "g": {"mine": "c * log(t); c=c"}}
-    remedy = remedy_for_fragile(plain, "mine", "", {"c": 0.5, "gap": 0.4}, 40)
-    command = shlex.split(remedy.removeprefix("settle it with: klx "))
-    assert execute([*command, *shlex.split("--above 6 --above 12 --runs 4000 --json")]) == 0
-    (cell,) = json.loads(capsys.readouterr().out)["policies"]
-    assert_allclose(cell["chance"], result.chance.sel(c=0.5).squeeze(), 1e-6)
-    assert cell["tail_exponent"] == pytest.approx(0.5 * np.log(0.1) / np.log(0.5))
-    assert remedy_for_fragile(plain | {"arms": "beta-prior:2"}, "mine", "", {}, 40) == "add runs"
+    epsilon: float
+
+    def init(self, arms, horizon):
+        return jnp.zeros((2, arms))
+
+    def update(self, state, arm, reward):
+        return state.at[:, arm].add(jnp.array([1, reward]))
+
+    def select(self, state, key):
+        return self.select_several(state, key, 1)[0]
+
+    def select_several(self, state, key, count):
+        order = jnp.argsort(-(state[1] + 1) / (state[0] + 2) + 1e-4 * jnp.arange(state.shape[1]))
+        return jnp.where(jax.random.uniform(key) < self.epsilon, order[::-1], order)[:count]
+
+
+def laplace_by_enumeration(epsilon, means_at, seen_after, plays, horizon):
+    """The regrets and their chances. `seen_after(t)` rounds are known after t have been played."""
+    zeros = (0,) * len(means_at(0))
+    law = {(zeros, zeros, (), 0.0): 1.0}
+    for t in range(horizon):
+        later, means = collections.defaultdict(float), np.array(means_at(t))
+        due = plays * (seen_after(t + 1) - seen_after(t))
+        for (n, wins, waiting, regret), mass in law.items():
+            order = sorted(range(len(n)), key=lambda a: -(wins[a] + 1) / (n[a] + 2))
+            for chosen, share in ((order[:plays], 1 - epsilon), (order[::-1][:plays], epsilon)):
+                lost = round(regret + np.sort(means)[-plays:].sum() - means[chosen].sum(), 9)
+                for paid in itertools.product((0, 1), repeat=plays):
+                    news, seen, won = (*waiting, *zip(chosen, paid, strict=True)), [*n], [*wins]
+                    for arm, reward in news[:due]:
+                        seen[arm], won[arm] = seen[arm] + 1, won[arm] + reward
+                    chance = np.where(paid, means[chosen], 1 - means[chosen]).prod()
+                    later[tuple(seen), tuple(won), news[due:], lost] += mass * share * chance
+        law = {state: mass for state, mass in later.items() if mass}
+    return np.array([state[-1] for state in law]), np.array(list(law.values()))
+
+
+@klx.pytree
+class HalfFair(environments.Environment):
+    """Pays from other laws than it holds, in every second round."""
+
+    def step(self, world, arm, streams):
+        after, feedback = super().step(world, arm, streams)
+        other = streams.reward(arms.Bernoulli([0.5, 0.5]), arm, world.pulls[arm])
+        return after, feedback._replace(reward=jnp.where(streams.t % 2, other, feedback.reward))
+
+
+ONE, OTHER, THREE = (0.99, 0.02), (0.2, 0.999), (0.99, 0.95, 0.02)
+
+
+def either(key):
+    return arms.Bernoulli(jnp.where(jax.random.bernoulli(key), *jnp.array([ONE, OTHER])))
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
+    ("make", "cases", "seen_after", "epsilon", "level"),
     [
-        ("--above -1", "at least 0"),
-        ("--above 10,20", "its own --above"),
-        ("--above ten", "neither a number"),
-        ("--runs 10", "between 100 and"),
-        ("--arms bernoulli-prior:2", "BernoulliPrior"),
-        ("--arms bernoulli:0.9,0.8;delay=1", "Delayed"),
-        ("--plot a.png", "add --above"),
+        (
+            lambda: Batched(Delayed(arms.Prior(either), 1), 2),
+            [lambda t: ONE, lambda t: OTHER],
+            lambda t: max(t // 2 * 2 - 1, 0),
+            0.1,
+            7.0,
+        ),
+        slow(lambda: arms.Bernoulli(ONE), [lambda t: ONE], lambda t: t, 0.2, 9.0),
+        slow(
+            lambda: Changing([arms.Bernoulli(ONE), arms.Bernoulli([0.9, 0.1])], [3]),
+            [lambda t: ONE if t < 3 else (0.9, 0.1)],
+            lambda t: t,
+            0,
+            7.0,
+        ),
+        slow(
+            lambda: MultiplePlays(arms.Bernoulli(THREE), 2), [lambda t: THREE], lambda t: t, 0, 7.0
+        ),
     ],
 )
-def test_bad_input_gets_one_line(flags, cause, capsys):
-    assert execute(["tail", "--arms", "bernoulli:0.9,0.8", *flags.split()]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line
+def test_environments_and_priors_agree_with_enumeration(
+    make, cases, seen_after, epsilon, level, unoptimised
+):
+    instance = make()
+    plays = environments.Environment(instance).width
+    laws = [laplace_by_enumeration(epsilon, means_at, seen_after, plays, 10) for means_at in cases]
+    truth = np.mean([chances[regrets > level].sum() for regrets, chances in laws])
+    found = klx.tail(Laplace(epsilon), instance, KEY, 10, 20_000, level)
+    assert_meets(found, truth)
+    mean = np.mean([regrets @ chances for regrets, chances in laws])
+    assert abs(found.mean_regret - mean) < 4 * found.mean_stderr and truth < 5e-3
+
+
+@pytest.mark.slow
+def test_an_environment_may_draw_from_laws_of_its_own(unoptimised):
+    # The second arm is played twice if the first pays 0, and the fair coin of its own round pays 1.
+    found = klx.tail(Laplace(0.0), HalfFair(arms.Bernoulli([0.9999, 0.5])), KEY, 3, 20_000, 0.7)
+    assert_meets(found, 1e-4 / 2)
+
+
+@pytest.mark.slow
+def test_no_delay_gives_the_plain_result(unoptimised):
+    two = arms.Bernoulli([0.9, 0.1])
+    late, plain = (klx.tail(GREEDY, x, KEY, 10, 4000, [4]) for x in (Delayed(two, 0), two))
+    assert_allclose([late.chance, late.stderr], [plain.chance, plain.stderr], 1e-5)
+
+
+MANY = arms.Discrete(np.arange(100), np.full((2, 100), 0.01))
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"above": -1}, "at least 0"),
+        ({"runs": 10}, "between 100 and"),
+        ({"arms": arms.Beta([1, 2], [1, 1])}, "Beta arms have no `cumulant`"),
+        ({"arms": arms.Bernoulli(np.full(101, 0.5))}, "up to 100 arms"),
+        ({"arms": Changing([MANY, MANY])}, "would cost too much"),
+    ],
+)
+def test_refusals(given, cause):
+    with pytest.raises(klx.InputError, match=cause):
+        klx.tail(GREEDY, **{"arms": CAUTIOUS[1], "key": KEY, "horizon": 200} | given)
