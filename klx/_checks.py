@@ -3,28 +3,31 @@
 import difflib
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import ModuleType
+from typing import NoReturn, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from klx._errors import InputError
 
 # Floats as a leaf holds them: in NumPy's float64 if the host can see them, and else traced.
 Floats = np.ndarray | jax.Array
+_Tree = TypeVar("_Tree")
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Say whether any leaf is a tracer, whose value the host cannot see."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def library_for(tree: Any) -> Any:
-    """NumPy for numbers that the host can see, which keeps their float64 digits; else JAX."""
+def library_for(tree: object) -> ModuleType:
+    """Choose JAX for traced numbers, and else NumPy, which keeps their float64 digits."""
     return jax.numpy if is_traced(tree) else np
 
 
-def as_floats(value: Any, what: str) -> Any:
+def as_floats(value: object, what: str) -> Floats:
     """Return numbers as one floating leaf, so that 2 and 2.0 share a trace.
 
     Concrete numbers stay on the host in float64: they keep their digits whatever JAX's dtype is
@@ -41,7 +44,7 @@ def as_floats(value: Any, what: str) -> Any:
     return array.astype(np.float64)[()]
 
 
-def require(value: Any, holds: Callable[[np.ndarray], Any], rule: str) -> None:
+def require(value: object, holds: Callable[[np.ndarray], ArrayLike], rule: str) -> None:
     """Refuse a concrete array unless `holds` is true of every entry; traced arrays pass."""
     if is_traced(value):
         return
@@ -51,18 +54,18 @@ def require(value: Any, holds: Callable[[np.ndarray], Any], rule: str) -> None:
         raise InputError(f"{rule}, but got {array[broken].flat[0]:.15g}")
 
 
-def positive(value: Any, what: str) -> Any:
+def positive(value: object, what: str) -> Floats:
     """Return `as_floats(value)`, refusing entries that are not positive and finite."""
     floats = as_floats(value, what)
     require(floats, lambda x: np.isfinite(x) & (x > 0), f"{what} must be positive and finite")
     return floats
 
 
-def whole_number(value: Any, what: str, least: int, most: int) -> int:
+def whole_number(value: object, what: str, least: int, most: int) -> int:
     """Return a count as an int: 1e4 will do, 2.5 and a tracer will not."""
     if is_traced(value):
         raise InputError(f"{what} fixes array shapes, so it cannot be traced: make it static")
-    number = value.item() if getattr(value, "shape", None) == () else value
+    number = value.item() if isinstance(value, Floats) and value.shape == () else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
         raise InputError(f"{what} must be a whole number, not {quote(value)}")
     count = int(number)  # type: ignore[call-overload]
@@ -72,7 +75,7 @@ def whole_number(value: Any, what: str, least: int, most: int) -> int:
     return count
 
 
-def quote(value: Any, width: int = 60) -> str:
+def quote(value: object, width: int = 60) -> str:
     """Quote a user's text for a message: short, on one line, control characters escaped."""
     text = " ".join(repr(value).split())
     return text if len(text) <= width else text[: width - 3] + "..."
@@ -86,32 +89,27 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} {quote(name)}: {advice}")
 
 
-def gradient_refusal() -> InputError:
-    """The error for a derivative that would be a silent 0."""
-    return InputError(
+@jax.custom_jvp
+def no_gradient(tree: _Tree) -> _Tree:
+    """Return the tree as it is, but raise if it is differentiated."""
+    return tree
+
+
+@no_gradient.defjvp
+def _refuse_gradient(*_: object) -> NoReturn:
+    raise InputError(
         "regret is a step function of a policy's numbers and of the rewards, so differentiating a "
         "run would give 0: klx.expected_regret has slopes in the fields of a policy and of arms"
     )
 
 
-@jax.custom_jvp
-def no_gradient(tree: Any) -> Any:
-    """The identity, but differentiating through it raises."""
-    return tree
+def traced_count(value: object, what: str) -> Floats:
+    """Return traced numbers as int32, with -1 for any that is not whole. They have no slope."""
 
-
-@no_gradient.defjvp
-def _refuse_gradient(primals: Any, tangents: Any) -> Any:
-    raise gradient_refusal()
-
-
-def traced_count(value: Any, what: str) -> Any:
-    """Traced whole numbers as int32, with -1 for any that is not whole. They have no slope."""
-
-    def refuse(*_: Any) -> Any:
+    def refuse(*_: object) -> NoReturn:
         raise InputError(f"regret has no slope in {what}, a whole number: sweep it in a grid")
 
     held = jax.custom_jvp(lambda x: x)
     held.defjvp(refuse)
-    value = held(jax.numpy.asarray(value))
-    return jax.numpy.where(value % 1 == 0, value.astype(np.int32), -1)
+    counts = held(jax.numpy.asarray(value))
+    return jax.numpy.where(counts % 1 == 0, counts.astype(np.int32), -1)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,11 @@ from jax.typing import ArrayLike
 
 from klx._pytree import pytree
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Arguments = ParamSpec("_Arguments")
+_Tree = TypeVar("_Tree")
 
 
-def tolerant(function: _Function) -> _Function:
+def tolerant(function: Callable[_Arguments, _Tree]) -> Callable[_Arguments, _Tree]:
     """Hide a function's inner steps from JAX's debugging flags and from NumPy's warnings.
 
     klx's formulas broadcast across ranks, and meet NaN and infinity in branches that they drop.
@@ -24,23 +25,23 @@ def tolerant(function: _Function) -> _Function:
 
     @functools.wraps(function)
     @np.errstate(all="ignore")
-    def call(*arguments: Any, **named: Any) -> Any:
+    def call(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Tree:
         with jax.debug_nans(False), jax.debug_infs(False), jax.numpy_rank_promotion("allow"):
             result = function(*arguments, **named)
         watched = jax.debug_nans.value or jax.debug_infs.value
         return jax.tree.map(jnp.copy, result) if watched else result
 
-    return cast(_Function, call)
+    return call
 
 
-def broadcast_floats(*values: Any) -> list[Array]:
+def broadcast_floats(*values: ArrayLike) -> list[Array]:
     """Return the values as arrays of one floating dtype and one shape."""
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.result_type(float, *arrays)
     return jnp.broadcast_arrays(*(array.astype(dtype) for array in arrays))
 
 
-def select(flag: Any, then: Any, otherwise: Any) -> Any:
+def select(flag: ArrayLike, then: _Tree, otherwise: _Tree) -> _Tree:
     """`jnp.where` on every leaf of two pytrees."""
     return jax.tree.map(functools.partial(jnp.where, flag), then, otherwise)
 
@@ -85,7 +86,7 @@ def inverse_expm1(u: Array) -> Array:
     return kept / lost
 
 
-def _halved(times: Array, dtype: Any) -> Array:
+def _halved(times: Array, dtype: np.dtype) -> Array:
     """2^-times, written straight into a float's exponent."""
     info = jnp.finfo(dtype)
     return lax.bitcast_convert_type((info.maxexp - 1 - times) << info.nmant, dtype)

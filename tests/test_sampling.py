@@ -173,8 +173,8 @@ def test_beta_arms():
 @pytest.mark.parametrize(
     ("a", "b", "message"),
     [
-        ([1, 0], [1, 1], "a shape must lie"),
-        ([1, 1], [1, np.nan], "a shape must lie"),
+        ([1, 0], [1, 1], "a shape must be between"),
+        ([1, 1], [1, np.nan], "a shape must be between"),
         ([1, 1], [1, 1, 1], "must match"),
         ([1], [1], "from 2 to"),
     ],

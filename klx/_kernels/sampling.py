@@ -69,7 +69,7 @@ def mended(attempt: Callable[..., Array], *shapes: Array) -> Array:
     `attempt(first, *shapes)` numbers its tries from `first` along the shapes' first axis.
     """
     # Few tries fail, but in a block of runs some always do. So the draws stand in short columns,
-    # and a pass mends one in each column, where trying them all again would cost many times more.
+    # and a pass retries one in each column, where trying them all again would cost many times more.
     count, *lanes = shapes[0].shape
     columns = -(-count // _MOST_ROWS)
     rows = -(-count // columns)
@@ -77,7 +77,7 @@ def mended(attempt: Callable[..., Array], *shapes: Array) -> Array:
         shapes = tuple(settled(jnp.concatenate([x, x[: rows * columns - count]])) for x in shapes)
     tables = [x.reshape(rows, columns, *lanes) for x in shapes]
 
-    def mend(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         number, draws = carry
         row, own = jnp.full(draws.shape[1:], -1, jnp.int32), [table[0] for table in tables]
         for i in range(rows):
@@ -88,10 +88,10 @@ def mended(attempt: Callable[..., Array], *shapes: Array) -> Array:
 
     first = jnp.uint32(rows * columns), settled(attempt(0, *shapes)).reshape(tables[0].shape)
 
-    def is_flawed(carry: tuple[Array, Array]) -> Array:
+    def has_failures(carry: tuple[Array, Array]) -> Array:
         return any_lane(fold(lambda some, row: some | (row < 0), carry[1][0] < 0, carry[1][1:]))
 
-    return lax.while_loop(is_flawed, mend, first)[1].reshape(-1, *lanes)[:count]
+    return lax.while_loop(has_failures, retry, first)[1].reshape(-1, *lanes)[:count]
 
 
 def any_gammas(key: Array, shapes: Array) -> Array:

@@ -1,6 +1,6 @@
 """The Taylor series in g of a built-in family's score, whose coefficients cost no logarithm."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,8 +23,12 @@ class Jet(NamedTuple):
     b: int
 
 
+class _HasSeries(Protocol):
+    def score_series(self, total: Array, n: Array, g: Array, order: int) -> tuple[Array, ...]: ...
+
+
 @lanes_last
-def first_term(family: Any, total: Array, n: Array, g: Array) -> Array:
+def first_term(family: _HasSeries, total: Array, n: Array, g: Array) -> Array:
     """The score itself, of a family that offers `score_series`."""
     return family.score_series(total, n, g, 0)[0]
 

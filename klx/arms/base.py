@@ -12,15 +12,16 @@ from jax.typing import ArrayLike
 from klx import families
 from klx._checks import Floats, as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
+from klx._pytree import Range, declared_ranges
 from klx._random import call_with_key
 from klx.families.base import slope_of
 
 MAX_ARMS = 100_000
 
 # Some numbers, a test of them that NumPy and JAX can both run, and the rule in words.
-Rule = tuple[Any, Callable[[Any], Any], str]
+Rule = tuple[Floats, Callable[[Floats], ArrayLike], str]
 # Whether the dtype spoils a problem, as a flag that may be traced, and the way in words.
-Limit = tuple[Any, str]
+Limit = tuple[ArrayLike, str]
 
 
 class Arms:
@@ -46,11 +47,15 @@ class Arms:
     """
 
     means: Any
-    reward_law: ClassVar[str | None] = None
     uniform_means: ClassVar[bool] = False
 
     @property
-    def support(self) -> tuple[Any, Any]:
+    def reward_law(self) -> str | None:
+        """The name of the built-in law by which `draw` pays, if it is one."""
+        return None
+
+    @property
+    def support(self) -> tuple[float, float]:
         """The least and the greatest reward."""
         return -math.inf, math.inf
 
@@ -88,7 +93,7 @@ class Arms:
         """
         return self
 
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         """Compute log E exp(theta (X - about)) for each arm's reward X.
 
         A subclass need not define this. With it and `tilted`, klx can sample its rare runs.
@@ -102,7 +107,7 @@ class Arms:
         """
         raise NotImplementedError(f"{type(self).__name__} arms have no cumulant")
 
-    def tilted(self, theta: ArrayLike) -> "Arms":
+    def tilted(self, theta: Floats) -> "Arms":
         """Multiply the chance of each reward x by exp(theta (x - mean) - cumulant(theta)).
 
         Args:
@@ -116,28 +121,32 @@ class Arms:
     @property
     def variances(self) -> Floats:
         """The variance of each arm's reward. By default it is found from `cumulant`."""
-        return slope_of(slope_of(self.cumulant))(jnp.zeros(len(self)))
+        return slope_of(slope_of(lambda x: jnp.asarray(self.cumulant(x))))(jnp.zeros(len(self)))
 
     def __len__(self) -> int:
         return np.shape(self.means)[-1]
 
     def _rules(self) -> Iterator[Rule]:
-        yield self.means, lambda x: abs(x) < math.inf, "a mean must be finite"
+        """Yield what the numbers must satisfy: the range of each setting, and finite means."""
+        ranges = {} if is_prior(self) else {"means": Range(what="a mean")}
+        for name, allowed in (ranges | declared_ranges(self)).items():
+            if (value := getattr(self, name)) is not None:
+                yield value, allowed.holds, f"{allowed.what or name} must be {allowed}"
 
     def _refuse_broken_rules(self) -> None:
         for rule in self._rules():
             require(*rule)
 
     def _keeps_rules(self) -> Array:
-        """The same rules as one flag, for numbers that the host cannot see."""
+        """Check the rules as one flag, for numbers that the host cannot see."""
         return jnp.stack([jnp.all(holds(value)) for value, holds, _ in self._rules()]).all()
 
     def _largest_gap(self) -> float:
-        """A gap that no run exceeds."""
+        """Give a gap that no run exceeds."""
         return np.ptp(np.asarray(self.support if is_prior(self) else self.means, float))
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
-        """The ways in which float32 would play a noticeably different problem."""
+        """Yield the ways in which float32 would play a noticeably different problem."""
         if is_prior(self):
             return
         xp = library_for(self.means)
@@ -157,8 +166,8 @@ class Arms:
             yield gaps.max() < 50 * rounding, "every gap is within the rounding of the means"
 
 
-def require_arms(arms: Any) -> Arms:
-    """The arms, unless they are something else, or several instances at once."""
+def require_arms(arms: object) -> Arms:
+    """Return the arms, or raise if they are something else or several instances at once."""
     if not isinstance(arms, Arms):
         raise InputError(f"arms must be like klx.arms.Bernoulli([0.9, 0.8]), not {quote(arms)}")
     if not is_prior(arms) and np.ndim(arms.means) != 1:
@@ -167,7 +176,7 @@ def require_arms(arms: Any) -> Arms:
 
 
 def is_prior(arms: object) -> bool:
-    """Whether each run draws arms of its own."""
+    """Say whether each run draws arms of its own."""
     return isinstance(arms, Arms) and type(arms).fresh_arms is not Arms.fresh_arms
 
 
@@ -177,13 +186,13 @@ def still_holds(arms: Arms, promise: str, method: str = "draw") -> bool:
     return latest is not Arms and promise in vars(latest)
 
 
-def arms_of_run(arms: Any, key: Array) -> Arms:
-    """The arms that one run plays: these, unless they are a prior."""
+def arms_of_run(arms: Arms, key: Array) -> Arms:
+    """Give the arms that one run plays, which are these unless they are a prior."""
     return call_with_key(arms.fresh_arms, key) if is_prior(arms) else arms
 
 
-def per_arm(values: Any, what: str) -> Any:
-    """Numbers with an entry for each arm on the last axis, as a floating leaf."""
+def per_arm(values: object, what: str) -> Floats:
+    """Return numbers as floats, or raise unless their last axis can be that of a bandit's arms."""
     floats = as_floats(values, what)
     count = floats.shape[-1] if floats.ndim else 1
     if not 2 <= count <= MAX_ARMS:

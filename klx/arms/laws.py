@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -12,18 +13,14 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from klx import families
-from klx._checks import Floats, as_floats, is_traced, library_for, positive
+from klx._checks import Floats, is_traced, library_for
 from klx._errors import InputError
 from klx._kernels import sampling
 from klx._kernels.over_arms import entry
 from klx._numerics import tolerant
-from klx._pytree import assign, pytree, static
+from klx._pytree import assign, pytree, setting, static
 from klx._random import uniform
 from klx.arms.base import Arms, Limit, Rule, is_prior, per_arm, still_holds
-
-
-def _is_positive(x: Any) -> Any:
-    return (x > 0) & (x < math.inf)
 
 
 class Law(Arms):
@@ -52,7 +49,8 @@ class Law(Arms):
 
     def _with(self, **fields: Floats) -> Self:
         """Copy the arms with other numbers, which are not checked."""
-        assign(changed := copy.copy(self), **fields)
+        changed = copy.copy(self)
+        vars(changed).update(fields)
         return changed
 
 
@@ -60,8 +58,7 @@ class ByMeans(Law):
     """Built-in arms that are made from their means, and whose likelihood is smooth in them."""
 
     def __post_init__(self) -> None:
-        assign(self, means=per_arm(self.means, "the means"))
-        self._refuse_broken_rules()
+        per_arm(self.means, "the means")
 
     def log_likelihood(self, reward: Array) -> Array:
         """Give each arm's log chance or log density of a reward, less any term in it alone."""
@@ -81,7 +78,7 @@ class Bernoulli(ByMeans):
         (2, (0.0, 1.0), Bernoulli())
     """
 
-    means: Any
+    means: Any = setting(low=0, high=1, many=True, what="a Bernoulli mean")
     support = (0.0, 1.0)
     reward_law = "bernoulli"
     natural_family = families.Bernoulli()
@@ -95,10 +92,10 @@ class Bernoulli(ByMeans):
     def variances(self) -> Floats:
         return self.means * (1 - self.means)
 
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         return _finite_cumulant(*self.quadrature(), self.means, theta, about)
 
-    def tilted(self, theta: ArrayLike) -> Self:
+    def tilted(self, theta: Floats) -> Self:
         return self._with(means=_tilted_chances(*self.quadrature(), theta)[..., 1])
 
     def log_likelihood(self, reward: Array) -> Array:
@@ -106,9 +103,6 @@ class Bernoulli(ByMeans):
 
     def quadrature(self) -> tuple[Floats, Floats]:
         return np.array([0.0, 1.0]), library_for(self).stack([1 - self.means, self.means], -1)
-
-    def _rules(self) -> Iterator[Rule]:
-        yield self.means, lambda x: (x >= 0) & (x <= 1), "a Bernoulli mean must lie in [0, 1]"
 
 
 @pytree
@@ -126,19 +120,17 @@ class Beta(Law):
         array([0.5 , 0.25])
     """
 
-    a: Any
-    b: Any
+    a: Any = setting(low=1e-15, high=1e15, many=True, what="a shape")
+    b: Any = setting(low=1e-15, high=1e15, many=True, what="a shape")
     support = (0.0, 1.0)
     reward_law = "beta"
 
     def __post_init__(self) -> None:
-        assign(self, a=per_arm(self.a, "a"), b=as_floats(self.b, "b"))
-        if self.a.shape != self.b.shape:
+        if per_arm(self.a, "a").shape != np.shape(self.b):
             raise InputError(f"a has shape {self.a.shape} and b {self.b.shape}: they must match")
-        self._refuse_broken_rules()
 
     @property
-    def means(self) -> Any:
+    def means(self) -> Floats:
         """Each arm's mean reward, a / (a + b), of shape (arms,)."""
         return self.a / (self.a + self.b)
 
@@ -155,10 +147,6 @@ class Beta(Law):
             raise InputError("the quantiles of Beta arms are found on the host, not under jit")
         levels, weights = _tanh_sinh()
         return special.betaincinv(self.a[:, None], self.b[:, None], levels), weights
-
-    def _rules(self) -> Iterator[Rule]:
-        for shapes in (self.a, self.b):
-            yield shapes, lambda x: (x >= 1e-15) & (x <= 1e15), "a shape must lie in [1e-15, 1e15]"
 
 
 @pytree
@@ -177,13 +165,12 @@ class Gaussian(ByMeans):
         [1. 4.]
     """
 
-    means: Any
-    variance: Any = 1.0
+    means: Any = setting(many=True, what="a mean")
+    variance: Any = setting(default=1.0, low=0, open_low=True, many=True, what="a variance")
     reward_law = "gaussian"
     draw_cost = 0.3
 
     def __post_init__(self) -> None:
-        assign(self, variance=as_floats(self.variance, "the variance"))
         super().__post_init__()
         if self.variance.shape not in ((), self.means.shape, self.means.shape[:-1]):
             raise InputError(f"give one variance, or one for each of the {len(self)} arms")
@@ -206,19 +193,15 @@ class Gaussian(ByMeans):
         return library_for(self).broadcast_to(self.variance, self.means.shape)
 
     @tolerant
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         return theta * (self.variance * theta / 2 + (0 if about is None else self.means - about))
 
     @tolerant
-    def tilted(self, theta: ArrayLike) -> Self:
+    def tilted(self, theta: Floats) -> Self:
         return self._with(means=self.means + theta * self.variance)
 
     def log_likelihood(self, reward: Array) -> Array:
         return -((reward - self.means) ** 2 / self.variance + jnp.log(self.variance)) / 2
-
-    def _rules(self) -> Iterator[Rule]:
-        yield from super()._rules()
-        yield self.variance, _is_positive, "a variance must be positive and finite"
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         yield from super()._float32_limits(horizon)
@@ -265,7 +248,7 @@ class Poisson(ByMeans):
         ((0.0, inf), Poisson())
     """
 
-    means: Any
+    means: Any = setting(low=0, high=1e9, many=True, what="a Poisson mean")
     support = (0.0, math.inf)
     family = natural_family = families.Poisson()
     sums_at_once = True
@@ -282,20 +265,17 @@ class Poisson(ByMeans):
         return self.means
 
     @tolerant
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         if about is None:
             return _times(self.means, _exp_remainder(theta))
         return _times(self.means, library_for(theta).expm1(theta)) - _times(theta, about)
 
     @tolerant
-    def tilted(self, theta: ArrayLike) -> Self:
+    def tilted(self, theta: Floats) -> Self:
         return self._with(means=_times(self.means, library_for(theta).exp(theta)))
 
     def log_likelihood(self, reward: Array) -> Array:
         return reward * jnp.log(self.means) - self.means
-
-    def _rules(self) -> Iterator[Rule]:
-        yield self.means, lambda x: (x >= 0) & (x <= 1e9), "a Poisson mean must lie in [0, 1e9]"
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         yield from super()._float32_limits(horizon)
@@ -320,21 +300,25 @@ class Exponential(ByMeans):
         array([4.3233, 1.    ])
     """
 
-    scales: Any
-    clip: float | None = static()
+    scales: Any = setting(low=0, open_low=True, many=True, what="an exponential mean")
+    clip: float | None = setting(low=0, open_low=True, static=True)
     draw_cost = 0.3
 
-    def __init__(self, means: Any = None, clip: float | None = None, *, scales: Any = None) -> None:
+    def __init__(
+        self,
+        means: object = None,
+        clip: float | None = None,
+        *,
+        scales: object = None,
+    ) -> None:
         # `dataclasses.replace` passes the old `scales` beside any new `means`.
         means = scales if means is None else means
-        if clip is not None and (is_traced(clip) or np.ndim(clip) != 0):
+        if is_traced(clip):
             raise InputError("clip must be one number, fixed in advance")
-        limit = None if clip is None else float(positive(clip, "clip"))
-        assign(self, scales=per_arm(means, "the means"), clip=limit)
-        self._refuse_broken_rules()
+        assign(self, scales=per_arm(means, "the means"), clip=clip)
 
     @property
-    def means(self) -> Any:
+    def means(self) -> Floats:
         """Each arm's mean reward after any clipping, of shape (arms,)."""
         if self.clip is None:
             return self.scales
@@ -379,7 +363,7 @@ class Exponential(ByMeans):
         return self.scales**2 * share
 
     @tolerant
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         xp = library_for((self, theta))
         if self.clip is not None:
             shift = theta * (self.means if about is None else about)
@@ -388,7 +372,7 @@ class Exponential(ByMeans):
         return _exp_remainder(log) if about is None else -log - _times(theta, about)
 
     @tolerant
-    def tilted(self, theta: ArrayLike) -> Arms:
+    def tilted(self, theta: Floats) -> Arms:
         if self.clip is not None:
             return _TiltedClipped(self.scales, theta, self.clip)
         return self._with(scales=self.scales / (1 - theta * self.scales))
@@ -404,9 +388,6 @@ class Exponential(ByMeans):
         below, at_clip = -jnp.expm1(-self.clip / scales), jnp.exp(-self.clip / scales)
         values = (-scales * jnp.log1p(-below * levels[None])).at[:, -1].set(self.clip)
         return values, jnp.concatenate([below * weights[None, :-1], at_clip], axis=1)
-
-    def _rules(self) -> Iterator[Rule]:
-        yield self.scales, _is_positive, "an exponential mean must be positive and finite"
 
 
 @pytree
@@ -425,12 +406,14 @@ class _TiltedClipped(Arms):
     def _decay(self) -> Floats:
         """rate × clip. It is kept from 0, where the formulas have only a limit."""
         decay = (1 / self.scales - self.theta) * self.clip
-        return library_for(self).where(abs(decay) < 1e-15, 1e-15, decay)
+        xp = library_for(self)
+        return xp.where(xp.abs(decay) < 1e-15, 1e-15, decay)
 
     @property
     def _masses(self) -> tuple[Floats, Floats]:
         """The weights below the clip and at it, times exp(min(decay, 0)) against overflow."""
-        xp, size = library_for(self), abs(self._decay)
+        xp = library_for(self)
+        size = xp.abs(self._decay)
         return -xp.expm1(-size) / size * self.clip / self.scales, xp.exp(
             -xp.maximum(self._decay, 0)
         )
@@ -477,31 +460,29 @@ class Discrete(Law):
         array([0.5, 0.3])
     """
 
-    values: Any
-    probabilities: Any
+    values: Any = setting(many=True, what="a value")
+    probabilities: Any = setting(low=0, many=True, what="a probability")
     reward_law = "discrete"
     draw_cost = 0.125
 
     def __post_init__(self) -> None:
-        values = as_floats(self.values, "the values")
-        chances = as_floats(self.probabilities, "the probabilities")
-        if values.ndim == 0 or chances.ndim < 2 or chances.shape[-1] != values.shape[-1]:
+        values, chances = np.shape(self.values), np.shape(self.probabilities)
+        if not values or len(chances) < 2 or chances[-1] != values[-1]:
             raise InputError(
                 "the probabilities need a row for each arm and a column for each value, "
-                f"but have shape {chances.shape} for values of shape {values.shape}"
+                f"but have shape {chances} for values of shape {values}"
             )
-        per_arm(chances.sum(-1), "the probabilities")
-        assign(self, values=values, probabilities=chances)
+        per_arm(self.probabilities.sum(-1), "the probabilities")
         self._refuse_broken_rules()
 
     @property
-    def means(self) -> Any:
+    def means(self) -> Floats:
         """Each arm's mean reward, the sum of chance × value, of shape (arms,)."""
         weighted = self.probabilities * self.values[..., None, :]
         return weighted.sum(-1) / self.probabilities.sum(-1)
 
     @property
-    def support(self) -> tuple[Any, Any]:
+    def support(self) -> tuple[float, float]:
         return self.values.min(), self.values.max()
 
     def draw(self, arm: Array, key: Array) -> Array:
@@ -514,24 +495,27 @@ class Discrete(Law):
         is_random = (self.probabilities > 0).sum(-1) > 1
         return (self.probabilities * squares).sum(-1) / self.probabilities.sum(-1) * is_random
 
-    def cumulant(self, theta: ArrayLike, about: ArrayLike | None = None) -> Floats:
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         return _finite_cumulant(*self.quadrature(), self.means, theta, about)
 
-    def tilted(self, theta: ArrayLike) -> Self:
+    def tilted(self, theta: Floats) -> Self:
         return self._with(probabilities=_tilted_chances(*self.quadrature(), theta))
 
     def quadrature(self) -> tuple[Floats, Floats]:
         return self.values, self.probabilities / self.probabilities.sum(-1, keepdims=True)
 
-    def _tails(self, xp: Any, dtype: Any = float) -> Any:
-        tails = xp.cumsum(xp.asarray(self.probabilities, dtype)[:, ::-1], axis=1)
+    def _tails(self, xp: ModuleType) -> Array:
+        tails = xp.cumsum(xp.asarray(self.probabilities, float)[:, ::-1], axis=1)
         return tails / tails[:, -1:]
 
     def _rules(self) -> Iterator[Rule]:
-        yield self.values, lambda x: abs(x) < math.inf, "a value must be finite"
-        yield self.probabilities, lambda x: x >= 0, "a probability must not be negative"
+        yield from super()._rules()
         totals = self.probabilities.sum(-1)
-        yield totals, lambda x: abs(x - 1) <= 1e-5, "an arm's probabilities must sum to 1"
+        yield (
+            totals,
+            lambda x: (x >= 1 - 1e-5) & (x <= 1 + 1e-5),
+            "an arm's probabilities must sum to 1",
+        )
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         yield from super()._float32_limits(horizon)
@@ -616,7 +600,7 @@ def _exp_remainder(x: ArrayLike) -> Floats:
 
 @tolerant
 def _finite_cumulant(
-    values: Floats, chances: Floats, means: Floats, theta: ArrayLike, about: ArrayLike | None
+    values: Floats, chances: Floats, means: Floats, theta: Floats, about: Floats | None
 ) -> Floats:
     """Compute the cumulant of laws on some values, with the chances on the last axis."""
     xp = library_for((values, chances, theta, about))
@@ -632,7 +616,7 @@ def _finite_cumulant(
 
 
 @tolerant
-def _tilted_chances(values: Floats, chances: Floats, theta: ArrayLike) -> Floats:
+def _tilted_chances(values: Floats, chances: Floats, theta: Floats) -> Floats:
     """Tilt such laws. Powers are measured from the end that theta favours, so none overflows."""
     xp = library_for((values, chances, theta))
     slope = xp.asarray(theta, float)[..., None]

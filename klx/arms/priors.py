@@ -9,44 +9,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx import families
-from klx._checks import Floats, as_floats, is_traced, quote, whole_number
+from klx._checks import Floats, as_floats, is_traced, library_for, quote
 from klx._errors import InputError
 from klx._kernels import sampling
-from klx._pytree import as_pytree, assign, pytree, static
+from klx._pytree import as_pytree, assign, declared_ranges, pytree, setting, static
 from klx._random import call_with_key, uniform
-from klx.arms.base import MAX_ARMS, Arms, Limit, Rule, is_prior, require_arms, still_holds
-from klx.arms.laws import Bernoulli, Beta, Gaussian, gaussian_family, kind_of, law_name
+from klx.arms.base import MAX_ARMS, Arms, Limit, is_prior, require_arms, still_holds
+from klx.arms.laws import Bernoulli, Gaussian, gaussian_family, kind_of, law_name
 
 # `Prior` learns the size of its numbers from this many draws, and allows for gaps this much larger.
 _PILOT_DRAWS = 64
 _GAP_MARGIN = 64
 
 
+@pytree
 class _Counted(Arms):
-    """A prior that is told how many arms it has."""
+    """A prior that is told its number of arms. Its other numbers are shared, or one for each."""
 
-    arms: int
+    arms: int = setting(
+        default=2,
+        low=2,
+        high=MAX_ARMS,
+        whole=True,
+        static=True,
+        what="a prior's number of arms, which comes first,",
+    )
 
     def __post_init__(self) -> None:
-        if isinstance(self.arms, list):
-            raise InputError("a prior first takes its number of arms, as in beta-prior:5; a=2; b=8")
-        assign(self, arms=whole_number(self.arms, "the number of arms", 2, MAX_ARMS))
+        for name in declared_ranges(self):
+            if np.shape(getattr(self, name)) not in ((), (self.arms,)):
+                raise InputError(f"give one {name}, or one for each of the {self.arms} arms")
 
     def __len__(self) -> int:
         return self.arms
 
-    def _take_numbers(self, *names: str) -> None:
-        """Make leaves of these fields, each one number or one for each arm, and check them."""
-        for name in names:
-            assign(self, **{name: as_floats(getattr(self, name), name)})
-            if np.shape(getattr(self, name)) not in ((), (self.arms,)):
-                raise InputError(f"give one {name}, or one for each of the {self.arms} arms")
-        self._refuse_broken_rules()
-
-    def _each(self, draw: Callable[..., Array], key: Array, *numbers: Any) -> Array:
-        """A draw for each arm, which does not depend on how many arms follow it."""
+    def _each(self, draw: Callable[..., Array], key: Array, *numbers: Floats) -> Array:
+        """Draw for each arm, in a way that does not depend on how many arms follow it."""
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(self.arms))
         return jax.vmap(draw)(keys, *(jnp.broadcast_to(x, self.arms) for x in numbers))
 
@@ -66,7 +67,6 @@ class BernoulliPrior(_Counted):
         10
     """
 
-    arms: int = static(default=2)
     support = (0.0, 1.0)
     reward_law = "bernoulli"
     uniform_means = True
@@ -101,16 +101,10 @@ class BetaPrior(_Counted):
         10
     """
 
-    arms: int = static(default=2)
-    a: Any = 1.0
-    b: Any = 1.0
+    a: Any = setting(default=1.0, low=1e-15, high=1e15, many=True, what="a shape")
+    b: Any = setting(default=1.0, low=1e-15, high=1e15, many=True, what="a shape")
     support = (0.0, 1.0)
     reward_law = "bernoulli"
-    _rules = Beta._rules
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._take_numbers("a", "b")
 
     def fresh_arms(self, key: Array) -> Bernoulli:
         means = self._each(sampling.beta, key, self.a, self.b)
@@ -138,19 +132,14 @@ class GaussianPrior(_Counted):
         4.0
     """
 
-    arms: int = static(default=2)
-    mean: Any = 0.0
-    spread: Any = 1.0
-    variance: Any = 1.0
+    mean: Any = setting(default=0.0, many=True, what="the prior's mean")
+    spread: Any = setting(default=1.0, low=0, open_low=True, many=True, what="the spread")
+    variance: Any = setting(default=1.0, low=0, open_low=True, many=True, what="the variance")
     reward_law = "gaussian"
 
     @property
     def family(self) -> families.Gaussian:
         return gaussian_family(self.variance)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._take_numbers("mean", "spread", "variance")
 
     def fresh_arms(self, key: Array) -> Gaussian:
         means = self.mean + self.spread * self._each(sampling.normal, key)
@@ -159,12 +148,6 @@ class GaussianPrior(_Counted):
     def _largest_gap(self) -> float:
         # The sampler's tails end at about 9 standard deviations.
         return np.ptp(self.mean) + 20 * np.max(self.spread)
-
-    def _rules(self) -> Iterator[Rule]:
-        yield self.mean, lambda x: abs(x) < math.inf, "the prior's mean must be finite"
-        for name in ("spread", "variance"):
-            rule = f"the {name} must be positive and finite"
-            yield getattr(self, name), lambda x: (x > 0) & (x < math.inf), rule
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         yield _too_close(self.mean, self.spread)
@@ -182,8 +165,8 @@ def beta_shapes(prior: object) -> tuple[Floats, Floats] | None:
     return (np.ones(()), np.ones(())) if is_uniform else None
 
 
-def _too_close(mean: Any, deviation: Any) -> Limit:
-    spoilt = float(np.finfo(np.float32).eps) * abs(mean) > 1e-3 * deviation
+def _too_close(mean: Floats, deviation: Floats) -> Limit:
+    spoilt = float(np.finfo(np.float32).eps) * library_for(mean).abs(mean) > 1e-3 * deviation
     return spoilt.any(), "the prior's means are large beside their spread"
 
 
@@ -211,26 +194,28 @@ class Prior(Arms):
     """
 
     _draw_arms: Callable[..., Arms]
-    _numbers: dict[str, Any]
+    _numbers: dict[str, Floats]
     _family: families.Family | None
     _count: int = static()
     _support: tuple[float, float] = static()
     _law: str | None = static()
 
-    def __init__(self, draw_arms: Callable[..., Arms], **numbers: Any) -> None:
+    def __init__(self, draw_arms: Callable[..., Arms], **numbers: ArrayLike) -> None:
         if not callable(draw_arms):
             raise InputError(f"a prior needs a function from a key to arms, not {quote(draw_arms)}")
-        numbers = {name: as_floats(value, name) for name, value in numbers.items()}
-        assign(self, _draw_arms=as_pytree(draw_arms), _numbers=numbers)
+        floats = {name: as_floats(value, name) for name, value in numbers.items()}
+        assign(self, _draw_arms=as_pytree(draw_arms), _numbers=floats)
         try:
-            jax.eval_shape(self._learn_what_is_fixed, _key(0))
+            jax.eval_shape(self._read_structure, _key(0))
         except TypeError as error:
-            if numbers and "hapes must be" in str(error):
-                cause = "a prior's numbers cannot set a shape: write the count in its function"
-                raise InputError(cause) from error
-            raise
+            if not numbers:
+                raise
+            hint = "its numbers are floats, and cannot set a shape"
+            raise InputError(
+                f"a prior's function failed with {quote(str(error))}: {hint}"
+            ) from error
 
-    def _learn_what_is_fixed(self, key: Array) -> None:
+    def _read_structure(self, key: Array) -> None:
         # What does not depend on the key is computed at once, and so is not traced.
         with jax.ensure_compile_time_eval():
             arms = self.fresh_arms(key)
@@ -271,7 +256,7 @@ class Prior(Arms):
         return call_with_key(functools.partial(self._draw_arms, **self._numbers), key)
 
     def _pilot(self) -> list[Arms]:
-        """Some draws, on the host and in float64. Their key is fixed, and is no run's."""
+        """Draw some arms, on the host and in float64. Their key is fixed, and is no run's."""
         with jax.enable_x64(), jax.ensure_compile_time_eval():
             drawn = jax.tree.map(np.asarray, _draw_many(self))
         pilot = [jax.tree.map(lambda x, i=i: x[i], drawn) for i in range(_PILOT_DRAWS)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,19 @@ from jax.typing import ArrayLike
 
 from klx._kernels.search import crossing
 from klx._numerics import broadcast_floats, steep, tolerant
+
+# What a family works out from other methods, and those methods. A subclass that overrides one of
+# them gets back `Family`'s own, unless it defines that name again too.
+_LAW = ("kl", "mean_range", "trials", "shape")
+_BOUNDS = ("kl", "mean_range", "upper", "lower")
+_RESTS_ON = {
+    **dict.fromkeys(("_bound", "_solve"), ("kl", "mean_range")),
+    **dict.fromkeys(("two_outcomes", "conjugate_prior"), _LAW),
+    **dict.fromkeys(("score_series", "sublinear_upper", "shifted_upper"), _BOUNDS),
+    "upper_at_score": (*_BOUNDS, "score_series"),
+    "variance_at": ("kl",),
+    "variance_bound": (*_LAW, "variance_at"),
+}
 
 
 class Family:
@@ -23,6 +37,21 @@ class Family:
 
     Every method broadcasts its arguments, and gives NaN for a mean outside the range or a negative
     radius.
+
+    The attributes and `variance_bound` are promises, which let a faster engine or another policy
+    use a family. A subclass that overrides `kl`, `mean_range` or a bound loses those that rest on
+    it, and any closed form of the bounds, unless it declares them again.
+
+    Attributes:
+        two_outcomes: Whether `kl` is the Bernoulli divergence.
+        conjugate_prior: "beta", "normal", "gamma" or "inverse-gamma", for Thompson sampling.
+        sublinear_upper: Whether, at any radius, upper(mean, radius) / mean falls as the mean grows.
+        shifted_upper: Whether, at any radius, upper(mean, radius) - mean is the same at every mean.
+        score_series: A method of (total, n, g, order) that gives the coefficients of h⁰ to h^order
+            in a score at g (1 + h), each of total's shape. The score rises with
+            upper(total / n, g / n), and its coefficients fall at least as fast as a square root's.
+        upper_at_score: A method that gives the upper bound which has a score. The score is concave
+            in g, and its slope in g, times sqrt(g), does not fall as g grows.
 
     Examples:
         >>> import klx
@@ -39,6 +68,26 @@ class Family:
         Confidence Bounds for Optimal Sequential Allocation", Annals of Statistics 41(3), 2013.
         arXiv:1210.1136.
     """
+
+    two_outcomes: bool = False
+    conjugate_prior: str | None = None
+    sublinear_upper: bool = False
+    shifted_upper: bool = False
+    # Methods where they are offered, which a type cannot say of a name that may also be None.
+    score_series: Any = None
+    upper_at_score: Any = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, methods in _RESTS_ON.items():
+            latest = next(vars(x) for x in cls.__mro__ if vars(x).keys() & {name, *methods})
+            if name not in latest:
+                setattr(cls, name, vars(Family)[name])
+
+    @property
+    def variance_bound(self) -> ArrayLike | None:
+        """A variance that no law of the family exceeds, if there is one."""
+        return None
 
     @property
     def mean_range(self) -> tuple[ArrayLike, ArrayLike]:
@@ -122,7 +171,7 @@ class Family:
 
     @tolerant
     def _bound(self, mean: ArrayLike, radius: ArrayLike, side: int) -> Array:
-        """The upper (side 1) or the lower (side -1) bound, with the edges seen to."""
+        """Compute the upper (side 1) or the lower (side -1) bound, at any radius."""
         mean, radius = broadcast_floats(mean, radius)
         moves = radius > 0
         bound = self._solve(mean, jnp.where(moves, radius, 1), side)
@@ -130,7 +179,7 @@ class Family:
         return jnp.where(self._holds(mean) & (radius >= 0), bound, jnp.nan)
 
     def _solve(self, mean: Array, radius: Array, side: int) -> Array:
-        """`_bound` at a positive radius."""
+        """Compute `_bound` at a positive radius."""
         end = self.mean_range[side > 0]
         return crossing(lambda q: self.kl(mean, q) - radius, mean, end)
 

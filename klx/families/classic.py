@@ -7,23 +7,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from klx._checks import positive
 from klx._kernels.divergence import poisson_kl, two_outcome_kl
 from klx._kernels.solver import shrinkage
 from klx._kernels.taylor import Jet, series_of
 from klx._numerics import broadcast_floats, decay, inverse_expm1, log1p, tolerant
-from klx._pytree import assign, pytree
+from klx._pytree import pytree, setting
 from klx.families.base import Family
 
 
-class _Solved(Family):
+class _BySolver(Family):
     """A family whose bounds come from `shrinkage`, and whose score has a known series."""
 
     sublinear_upper = True
 
     @property
+    def _greatest_mean(self) -> ArrayLike:
+        return math.inf
+
+    @property
     def mean_range(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, math.inf
+        return 0.0, self._greatest_mean
 
     @tolerant
     @jax.jit
@@ -40,34 +43,7 @@ class _Solved(Family):
         return jnp.where(self._holds(mean) & (radius >= 0), bound, jnp.nan)
 
     def score_series(self, total: Array, n: Array, g: Array, order: int) -> tuple[Array, ...]:
-        """The Taylor series of an arm's score when g grows to g (1 + h).
-
-        The score is a number that rises with upper(total / n, g / n).
-
-        Args:
-            total: Each arm's sum of rewards, of any shape.
-            n: Each arm's number of pulls, of the same shape.
-            g: The value of the exploration function, of the same shape.
-            order: The highest power of h to keep.
-
-        Returns:
-            The coefficients of h⁰ to h^order, each of total's shape.
-        """
         return series_of(self._jet(total, n, g), order)
-
-    def upper_at_score(self, score: Array) -> Array:
-        """The upper bound that has this score, entry by entry.
-
-        Args:
-            score: The first term of `score_series`, of any shape.
-
-        Returns:
-            The bound, of the same shape.
-        """
-        return self._upper_at(score)
-
-    def _upper_at(self, score: Array) -> Array:
-        raise NotImplementedError
 
     def _kl(self, p: Array, q: Array) -> Array:
         raise NotImplementedError
@@ -80,18 +56,18 @@ def _shrinkage(p: ArrayLike, c: ArrayLike, r: ArrayLike) -> Array:
     return shrinkage(*broadcast_floats(p, c, r))
 
 
-def _dwarfing(scale: Array) -> Array:
+def _limit_weight(scale: Array) -> Array:
     """A weight so far above `scale` that two outcomes behave as their Poisson limit."""
     factor = 2.0 ** (jnp.finfo(scale.dtype).nmant + 6)
     return lax.stop_gradient(factor * jnp.where(scale > 0, scale, 1))
 
 
-class _Trials(_Solved):
+class _BinomialLike(_BySolver):
     trials: ArrayLike
 
     @property
-    def mean_range(self) -> tuple[ArrayLike, ArrayLike]:
-        return 0.0, self.trials
+    def _greatest_mean(self) -> ArrayLike:
+        return self.trials
 
     def variance_at(self, mean: ArrayLike) -> Array:
         mean, trials = broadcast_floats(mean, self.trials)
@@ -108,7 +84,7 @@ class _Trials(_Solved):
         u = _shrinkage(mean, rest, radius)
         return jnp.where(u < 1, mean - rest * jnp.expm1(-u), self.trials - rest * jnp.exp(-u))
 
-    def _upper_at(self, score: Array) -> Array:
+    def upper_at_score(self, score: Array) -> Array:
         return decay(jnp.maximum(score, 0))[1] * self.trials
 
     def _jet(self, total: Array, n: Array, g: Array) -> Jet:
@@ -122,7 +98,7 @@ class _Trials(_Solved):
 
 
 @pytree
-class Bernoulli(_Trials):
+class Bernoulli(_BinomialLike):
     """kl(p, q) = p log(p/q) + (1 - p) log((1 - p)/(1 - q)). It serves any rewards in [0, 1].
 
     These are the laws that pay 1 with the chance p, and else 0. The variance is p (1 - p). No law
@@ -145,7 +121,7 @@ class Bernoulli(_Trials):
 
 
 @pytree
-class Binomial(_Trials):
+class Binomial(_BinomialLike):
     """Successes in a known number of trials: kl(p, q) = trials × Bernoulli kl of the chances.
 
     The means p and q count successes, so the chances are p / trials and q / trials. The variance is
@@ -162,14 +138,11 @@ class Binomial(_Trials):
         0.444
     """
 
-    trials: ArrayLike
-
-    def __post_init__(self) -> None:
-        assign(self, trials=positive(self.trials, "the number of trials"))
+    trials: ArrayLike = setting(low=0, open_low=True, many=True, what="the number of trials")
 
 
 @pytree
-class Poisson(_Solved):
+class Poisson(_BySolver):
     """kl(p, q) = q - p + p log(p/q).
 
     These are the Poisson laws of counts, with means p and q. The variance equals the mean.
@@ -189,14 +162,14 @@ class Poisson(_Solved):
 
     def _solve(self, mean: Array, radius: Array, side: int) -> Array:
         if side < 0:
-            return mean * jnp.exp(-_shrinkage(_dwarfing(mean), mean, radius))
+            return mean * jnp.exp(-_shrinkage(_limit_weight(mean), mean, radius))
         return mean + self._rise(mean, radius)
 
     def _rise(self, mean: Array, radius: Array) -> Array:
-        rest = _dwarfing(mean + radius)
+        rest = _limit_weight(mean + radius)
         return rest * _shrinkage(mean, rest, radius)
 
-    def _upper_at(self, score: Array) -> Array:
+    def upper_at_score(self, score: Array) -> Array:
         return jnp.maximum(score, 0)
 
     def _jet(self, total: Array, n: Array, g: Array) -> Jet:
@@ -205,7 +178,7 @@ class Poisson(_Solved):
         return Jet(mean + rise, radius, mean / rise, 1 / rise, 0)
 
 
-class _Shaped(_Solved):
+class _GammaLike(_BySolver):
     shape: ArrayLike
 
     def variance_at(self, mean: ArrayLike) -> Array:
@@ -224,7 +197,7 @@ class _Shaped(_Solved):
     def _solve(self, mean: Array, radius: Array, side: int) -> Array:
         radius = radius / self.shape
         if side < 0:
-            rest = _dwarfing(1 + radius)
+            rest = _limit_weight(1 + radius)
             return mean / (1 + rest * _shrinkage(1, rest, radius))
         # In two halves, as exp(u) may overflow where the bound does not.
         half = jnp.exp(self._log_rise(radius) / 2)
@@ -232,9 +205,9 @@ class _Shaped(_Solved):
         return mean * half * half
 
     def _log_rise(self, radius: Array) -> Array:
-        return _shrinkage(_dwarfing(jnp.ones_like(radius)), 1, radius)
+        return _shrinkage(_limit_weight(jnp.ones_like(radius)), 1, radius)
 
-    def _upper_at(self, score: Array) -> Array:
+    def upper_at_score(self, score: Array) -> Array:
         return jnp.exp(score)
 
     def _jet(self, total: Array, n: Array, g: Array) -> Jet:
@@ -245,7 +218,7 @@ class _Shaped(_Solved):
 
 
 @pytree
-class Exponential(_Shaped):
+class Exponential(_GammaLike):
     """kl(p, q) = p/q - 1 - log(p/q), by means, not rates.
 
     These are the exponential laws with means p and q. The variance is p².
@@ -260,7 +233,7 @@ class Exponential(_Shaped):
 
 
 @pytree
-class Gamma(_Shaped):
+class Gamma(_GammaLike):
     """Gamma laws of a known shape: kl(p, q) = shape × (p/q - 1 - log(p/q)).
 
     p and q are the means, and the variance is p² / shape. A shape of 1 gives the exponential laws.
@@ -274,14 +247,11 @@ class Gamma(_Shaped):
         0.9206
     """
 
-    shape: ArrayLike
-
-    def __post_init__(self) -> None:
-        assign(self, shape=positive(self.shape, "the shape"))
+    shape: ArrayLike = setting(low=0, open_low=True, many=True, what="the shape")
 
 
 @pytree
-class NegativeBinomial(_Solved):
+class NegativeBinomial(_BySolver):
     """Failures before the r-th success: kl(p, q) = p log(p/q) - (r + p) log((r + p)/(r + q)).
 
     p and q are mean numbers of failures, and the variance is p (1 + p / r). With r = 1 these are
@@ -296,10 +266,7 @@ class NegativeBinomial(_Solved):
         0.2877
     """
 
-    r: ArrayLike = 1.0
-
-    def __post_init__(self) -> None:
-        assign(self, r=positive(self.r, "r"))
+    r: ArrayLike = setting(default=1.0, low=0, open_low=True, many=True)
 
     def variance_at(self, mean: ArrayLike) -> Array:
         mean, r = broadcast_floats(mean, self.r)
@@ -318,7 +285,7 @@ class NegativeBinomial(_Solved):
         u = _shrinkage(self.r, mean, radius)
         return mean * jnp.exp(-u) / (1 - mean * jnp.expm1(-u) / self.r)
 
-    def _upper_at(self, score: Array) -> Array:
+    def upper_at_score(self, score: Array) -> Array:
         return jnp.expm1(jnp.maximum(score, 0)) * self.r
 
     def _jet(self, total: Array, n: Array, g: Array) -> Jet:
@@ -344,12 +311,9 @@ class Gaussian(Family):
         3.0000
     """
 
-    variance: ArrayLike = 1.0
+    variance: ArrayLike = setting(default=1.0, low=0, open_low=True, many=True, what="the variance")
     sublinear_upper = shifted_upper = True
     conjugate_prior = "normal"
-
-    def __post_init__(self) -> None:
-        assign(self, variance=positive(self.variance, "the variance"))
 
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q, variance = broadcast_floats(p, q, self.variance)
@@ -364,23 +328,7 @@ class Gaussian(Family):
         return self.variance
 
     def score_series(self, total: Array, n: Array, g: Array, order: int) -> tuple[Array, ...]:
-        """The Taylor series of the upper bound when g grows to g (1 + h).
-
-        The bound is then total / n + sqrt(2 variance g (1 + h) / n).
-
-        Args:
-            total: Each arm's sum of rewards, of any shape.
-            n: Each arm's number of pulls, of the same shape.
-            g: The value of the exploration function, of the same shape.
-            order: The highest power of h to keep.
-
-        Returns:
-            The coefficients of h⁰ to h^order, each of total's shape.
-
-        Examples:
-            >>> [float(term) for term in Gaussian().score_series(4.0, 4.0, 2.0, order=2)]
-            [2.0, 0.5, -0.125]
-        """
+        # The score is the bound itself: total / n + sqrt(2 variance g (1 + h) / n).
         width = jnp.sqrt(2 * self.variance * (g / n))
         terms = [jnp.where(jnp.isfinite(width), width, 0)]
         for k in range(order):
@@ -388,14 +336,6 @@ class Gaussian(Family):
         return total / n + width, *terms[1:]
 
     def upper_at_score(self, score: Array) -> Array:
-        """The upper bound that has this score. In this family the two are one.
-
-        Args:
-            score: The first term of `score_series`, of any shape.
-
-        Returns:
-            The same numbers.
-        """
         return score
 
     def _solve(self, mean: Array, radius: Array, side: int) -> Array:

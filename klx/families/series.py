@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from klx._capabilities import offered
 from klx._checks import no_gradient
 from klx._kernels.taylor import first_term
 from klx._numerics import broadcast_floats
@@ -15,12 +14,12 @@ from klx.families.base import Family, mean_within
 def has_series(family: Family) -> bool:
     """Whether one series serves all the arms: the family offers it, and has no number for each."""
     is_shared = not any(map(np.ndim, jax.tree.leaves(family)))
-    return is_shared and offered(family, "score_series") is not None
+    return is_shared and family.score_series is not None
 
 
 def score(family: Family, total: Array, n: Array, g: Array) -> Array:
     """A number that orders arms as their bounds do, even where those round to the same float."""
-    if offered(family, "score_series"):
+    if family.score_series:
         return first_term(*no_gradient((family, *broadcast_floats(total, n, g))))
     return family.upper(mean_within(family, total, n), g / n)
 

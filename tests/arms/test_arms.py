@@ -95,7 +95,7 @@ def test_one_law_pays_alike_in_either_dtype_and_either_class():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: arms.Bernoulli([0.5, 1.8]), r"\[0, 1\], but got 1.8"),
+        (lambda: arms.Bernoulli([0.5, 1.8]), "between 0 and 1, but got 1.8"),
         (lambda: arms.Bernoulli([0.5, math.nan]), "nan"),
         (lambda: arms.Bernoulli([0.5]), "from 2 to"),
         (lambda: arms.Bernoulli(0.5), "from 2 to"),
@@ -107,7 +107,7 @@ def test_one_law_pays_alike_in_either_dtype_and_either_class():
         (lambda: arms.Exponential([1, 0]), "positive"),
         (lambda: arms.Exponential([1, 2], clip=-1), "clip"),
         (lambda: arms.Discrete([0, 1], [[0.5, 0.4], [1, 0]]), "sum to 1"),
-        (lambda: arms.Discrete([0, 1], [[1.5, -0.5], [1, 0]]), "negative"),
+        (lambda: arms.Discrete([0, 1], [[1.5, -0.5], [1, 0]]), "at least 0"),
         (lambda: arms.Discrete([0, 1, 2], [[0.5, 0.5], [1, 0]]), "a column for each value"),
         (lambda: arms.Discrete([0, 1], [[1], [1, 0]]), "equal length"),
         (lambda: arms.BernoulliPrior(1), "between 2"),
@@ -116,3 +116,13 @@ def test_one_law_pays_alike_in_either_dtype_and_either_class():
 def test_bad_arms_are_refused(make, cause):
     with pytest.raises(klx.InputError, match=cause):
         make()
+
+
+def test_a_traced_gap_that_float32_loses_is_not_ok():
+    def play(gap):
+        problem = arms.Bernoulli(jnp.array([0.5 + gap, 0.5]))
+        return klx.simulate(klx.policies.ucb(), problem, jax.random.key(0), 4, 2)
+
+    runs = jax.jit(jax.vmap(play))(jnp.array([1e-8, 1e-7, 1e-4]))
+    assert runs.ok.tolist() == [False, False, True]
+    assert np.isnan(runs.regret[:2]).all()

@@ -100,7 +100,7 @@ def test_float32_is_refused_where_it_would_play_another_prior(prior):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: BetaPrior(3, a=0), "a shape must lie in"),
+        (lambda: BetaPrior(3, a=0), "a shape must be between"),
         (lambda: BetaPrior(3, b=[1, 2]), "one for each of the 3 arms"),
         (lambda: BetaPrior(2.5), "whole number"),
         (lambda: GaussianPrior(spread=-1), "the spread must be positive"),
@@ -145,7 +145,7 @@ def test_unknown_variances_have_a_higher_lower_bound():
             lambda: klx.arms.Prior(lambda key, k: jax.random.uniform(key, (k,)), k=3),
             "cannot set a shape",
         ),
-        (lambda: klx.arms.BetaPrior([2.0, 8.0]), "first takes its number of arms"),
+        (lambda: klx.arms.BetaPrior([2.0, 8.0]), "number of arms, which comes first"),
     ],
 )
 def test_a_newcomers_slips_are_named(call, cause):

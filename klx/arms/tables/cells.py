@@ -1,6 +1,7 @@
 """A table's cells, and numbers as people write them: with either decimal mark, or as yes or no."""
 
 import dataclasses
+import functools
 import math
 import re
 import unicodedata
@@ -136,7 +137,7 @@ class Cells:
         """
         has_points = self.table.separator in (None, ",") and "," not in "".join(self.texts)
         marks = [mark] if mark else ["point"] if has_points else list(MARKS)
-        readings = [self.each(lambda text, x=x: value_of(text, x), float) for x in marks]
+        readings = [self.each(functools.partial(value_of, mark=x), float) for x in marks]
         is_given = ~self.each(is_missing)
         unread = np.isnan(readings) & is_given
         if unread.any(axis=(1, 2)).all():

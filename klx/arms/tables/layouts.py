@@ -121,7 +121,7 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
     free = [at for at, name in enumerate(table.names) if at not in roles and (name or not is_named)]
     if (many := _MANY.get(settings.layout)) and many not in roles.values():
         cells = table.cells(free)
-        is_paid, is_word = cells.each(settings.is_reward).any(0), ~cells.each(is_missing)
+        is_paid, is_word = cells.each(settings.is_reward).sum(0) > 0, ~cells.each(is_missing)
         if not is_paid.any():
             raise table.refusal("found no rewards", "If they are two words, add success=WORD")
         if settings.success:  # A column may hold the other word alone.
@@ -187,11 +187,11 @@ def tally(table: Table, settings: Settings) -> Tally:
 def _arm_cells(table: Table, settings: Settings, place: list[int], paying: list[int]) -> Cells:
     """Read the column of arms, after skipping rows of units (no arm) and remarks (no reward)."""
     arm, paid = table.cells(place, "arm"), table.cells(paying)
-    is_aside = (np.bincount(arm.codes[:, 0])[arm.codes] == 1) & ~paid.each(bool).any(1)[:, None]
-    if (is_unnamed := arm.each(is_missing)).any():
-        is_aside |= is_unnamed & ~paid.each(settings.is_reward).any(1)[:, None]
+    is_aside = (np.bincount(arm.codes[:, 0]) == 1)[arm.codes[:, 0]] & ~paid.each(bool).any(1)
+    if (is_unnamed := arm.each(is_missing)[:, 0]).any():
+        is_aside |= is_unnamed & ~paid.each(settings.is_reward).any(1)
     if is_aside.any():
-        table.skip(is_aside[:, 0], "of units or remarks")
+        table.skip(is_aside, "of units or remarks")
         arm = table.cells(place, "arm")
     arm.refuse(~arm.each(bool), "is empty: fill it, or delete the row")
     doubts.check_names(arm.texts, lambda code: table.place(np.argmax(arm.codes == code)))
