@@ -19,7 +19,7 @@ import klx
 from klx._runtime.dispatch import compiler_options
 from klx._runtime.driver import ACCELERATOR_LANES
 from klx.engines.block import Block
-from klx.engines.fast import play_fast
+from klx.engines.strides.pool import play_strides
 from klx.engines.problem import make_problem
 from klx.engines.strides.pace import pace_for
 
@@ -48,7 +48,7 @@ LIMITS = {
 
 
 def fast_path(problem):
-    return play_fast(Block.of(problem), klx.Recorder(), problem.times, problem.pace)
+    return play_strides(Block.of(problem), klx.Recorder(), problem.times, problem.pace)
 
 
 def compiled_text(problem):

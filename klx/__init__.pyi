@@ -8,6 +8,7 @@ from . import (
     mdp as mdp,
     plots as plots,
     policies as policies,
+    questions as questions,
     sensitivity as sensitivity,
     theory as theory,
 )
@@ -25,7 +26,8 @@ from .engines.trace import Trace as Trace, trace as trace
 from .exploration.formulas import formula as formula
 from .identification import identify as identify
 from .sensitivity import expected_regret as expected_regret, tune as tune
-from .studies import load as load, sweep as sweep
+from .results.files import load as load
+from .studies.sweeping import sweep as sweep
 from .tails import Tail as Tail, tail as tail
 
 __version__: str

@@ -3,12 +3,17 @@
 import os
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from klx._errors import InputError
 from klx._files import as_path
+
+if TYPE_CHECKING:
+    import jax
+
+    import klx
 
 
 def count(text: str | int) -> int:
@@ -46,9 +51,15 @@ def _picture(text: str) -> Path:
     return path
 
 
-def number(flag: str, help: str) -> typer.models.OptionInfo:
+def number(flag: str, help: str, least: int | None = None) -> typer.models.OptionInfo:
     """Return the option for a whole number."""
-    return typer.Option(flag, parser=count, metavar="N", help=help)
+
+    def parse(text: str) -> int:
+        if least is not None and count(text) < least:
+            raise typer.BadParameter(f"it must be at least {least}, but got {text}")
+        return count(text)
+
+    return typer.Option(flag, parser=parse, metavar="N", help=help)
 
 
 def output(flag: str, help: str) -> typer.models.OptionInfo:
@@ -68,7 +79,8 @@ Arms = Annotated[
     typer.Option(
         "--arms",
         metavar="ARMS",
-        help='bernoulli:0.9,0.8, "gaussian:0,1; variance=4", rewards.csv... See `klx list`.',
+        help='bernoulli:0.9,0.8, "gaussian:0,1; variance=4", rewards.csv or my_file.py:name. '
+        "See `klx list`.",
     ),
 ]
 Policies = Annotated[
@@ -99,7 +111,7 @@ Engine = Annotated[
     typer.Option(
         "--engine",
         metavar="ENGINE",
-        help="rounds, leaps, or auto (the default), which leaps at long horizons where it can.",
+        help="rounds, leaps, exact, or auto (the default), which leaps at long horizons.",
     ),
 ]
 Out = Annotated[Path | None, output("--out", "Save the result as netCDF.")]
@@ -108,20 +120,26 @@ Overwrite = Annotated[
 ]
 
 
-def arms_of(text: str) -> Any:
-    """The arms that --arms names."""
+def real(text: str, flag: str) -> float:
+    """Read a number, which may be written as arithmetic."""
+    from klx.questions import values
+
+    return values.real(text, flag)
+
+
+def arms_of(text: str) -> "klx.arms.Arms | klx.environments.Environment":
+    """Return the arms that --arms names."""
     from klx.specs.recipes import Reader
 
     return Reader().arms(text).build({})
 
 
-def key_of(seed: int) -> Any:
-    """The key that --seed stands for."""
-    import jax
-
+def key_of(seed: int) -> "jax.Array":
+    """Return the key that --seed stands for."""
+    from klx import _random
     from klx._checks import whole_number
 
-    return jax.random.key(whole_number(seed, "the seed", 0, 2**32 - 1))
+    return _random.key_of(whole_number(seed, "the seed", 0, 2**32 - 1))
 
 
 def require_distinct(*paths: Path | None) -> None:

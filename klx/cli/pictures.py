@@ -4,27 +4,25 @@ import dataclasses
 import itertools
 import math
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas
 import xarray
+from numpy.typing import ArrayLike
 
 from klx import plots
 from klx._errors import InputError
 from klx.plots.curves import bound
-from klx.plots.inputs import MOST_CURVES, changes_in
+from klx.plots.inputs import MOST_CURVES
 from klx.plots.style import INK, colour_of, label, legend, legend_below, named_lines
+from klx.questions.base import Panel, Question
 from klx.results.ranking import (
     by_instance,
     by_policy,
-    chance_columns,
     grid_names,
     instances_ignoring,
-    measure,
     place,
-    question_of,
     split,
 )
 
@@ -34,10 +32,10 @@ _MOST_TICKS = 8
 
 @dataclasses.dataclass(frozen=True)
 class Pictures:
-    """Draws a result, whose regrets go by the name `quantity`. Cells are rows of its ranking."""
+    """Draws a result, as its question says. Cells are rows of its ranking."""
 
     result: xarray.Dataset
-    quantity: str
+    question: Question
 
     def curves(self, cells: pandas.DataFrame, path: Path) -> None:
         """Draw cells against time, in a panel for each instance."""
@@ -46,62 +44,47 @@ class Pictures:
         figure, axes = _panels(len(groups), self._varying("instance"))
         for ax, rows in zip(axes, groups, strict=True):
             own = {name: self._cell(x.iloc[0]) for name, x in by_policy(rows, result).items()}
-            if question_of(result) == "regret":
-                changes = changes_in(self._cell(rows.iloc[0]))
-                plots.regret({name: _curve(x) for name, x in own.items()}, changes=changes, ax=ax)
-                label(ax, y=f"mean {self.quantity}")
-            else:
-                (plots.tail if question_of(result) == "tail" else plots.stopping_times)(own, ax=ax)
+            self.question.draw(own, ax)
             label(ax, title=place(rows.iloc[0], grid_names(result, "instance")))
-        self._save(figure, axes, axes if question_of(result) == "regret" else [], path)
+        self._save(figure, axes, axes if "time" in result.dims else [], path)
 
     def against(self, name: str, cells: pandas.DataFrame, path: Path) -> None:
         """Draw final regret against a name, in a panel for each instance on which it acts."""
         result, x = self.result, self.result[name].values
         others = [other for other in grid_names(result, "instance") if other != name]
-        cells = cells.assign(**{"no band": 0.0})
         groups = [
             rows
             for rows in split(cells, others)
-            if (rows[name].notna() & rows.regret.notna()).any()
+            if (rows[name].notna() & rows[self.quantity].notna()).any()
         ]
         if not groups:
             raise InputError(f"none of these cells depends on {name}")
-        columns = self._columns(cells)
+        columns = self._panels(cells)
         varying = [other for other in self._varying("instance") if other != name]
         figure, axes = _panels(len(groups) * len(columns), varying)
         panels = itertools.product(groups, columns)
-        for ax, (rows, (title, *pair)) in zip(axes, panels, strict=True):
+        for ax, (rows, panel) in zip(axes, panels, strict=True):
             lines = by_policy(rows, result, name)
             if len(lines) > MOST_CURVES:
                 raise InputError(
                     f"that picture needs {len(lines):,} curves: narrow it with --where"
                 )
-            curves = {key: _along(own, name, x, *pair) for key, own in lines.items()}
+            curves = {key: _line(own, name, x, panel) for key, own in lines.items()}
             log_x = len(x) > 1 and _is_geometric(x)
-            plots.lines(x, curves, xlabel=name, ylabel=title, log_x=log_x, ax=ax)
-            if title.startswith("P("):
-                _scale_chances(ax, rows[pair[1]])
-            if pair[0] == "error_rate":
-                _add_intervals(ax, lines, name, x)
+            plots.lines(x, curves, xlabel=name, ylabel=panel.title, log_x=log_x, ax=ax)
+            if panel.log:
+                _scale_chances(ax, rows[panel.stderr])
+            _add_intervals(ax, lines, name, x, panel)
             _tick_each(ax.xaxis, x)
             label(ax, title=place(rows.iloc[0], others))
         self._save(figure, axes, axes[:: len(columns)], path)
 
-    def _columns(self, cells: pandas.DataFrame) -> list[tuple[str, str, str]]:
-        """What is drawn against a name: each panel's title, and its two columns."""
-        first, question = (self._title, "regret", "stderr"), question_of(self.result)
-        if question == "identify":
-            return [
-                first,
-                ("share wrong, with 95% intervals; δ is dotted", "error_rate", "no band"),
-            ]
-        chances = chance_columns(cells) if question == "tail" else []
-        return [first, *((name, name, f"{name} stderr") for name in chances)]
-
     @property
-    def _title(self) -> str:
-        return f"{'mean' if question_of(self.result) == 'identify' else 'final'} {self.quantity}"
+    def quantity(self) -> str:
+        return self.question.quantity(self.result)
+
+    def _panels(self, cells: pandas.DataFrame) -> list[Panel]:
+        return [column.panel for column in self.question.table(self.result, cells) if column.panel]
 
     def grid(self, cells: pandas.DataFrame, path: Path) -> None:
         """Draw final regret over the grid: lines over one name, and heat maps over two or more."""
@@ -118,13 +101,13 @@ class Pictures:
         ignoring = {x for name in (across, up) for x in instances_ignoring(result, name)}
         if ignoring and (kept := [x for x in result.instance.values if x not in ignoring]):
             result = result.sel(instance=kept)
-        mean, stderr = measure(result)
-        regret = mean.where(~(mean <= 2 * stderr))
+        mean, stderr = self.question.ranked_by(result)
+        regret = mean.where(~(abs(mean) <= 2 * stderr))
         regret = regret.squeeze([x for x in grid_names(result) if x not in self._varying()])
         x, y, dims = result[across].values, result[up].values, ["policy", *others]
         figure, axes = _panels(math.prod(result.sizes[dim] for dim in dims), others[::-1] or names)
         slices = itertools.product(*(result[dim].values for dim in dims))
-        looks: Any = {"xlabel": across, "ylabel": up, "label": self._title}
+        looks: Any = {"xlabel": across, "ylabel": up, "label": self._panels(cells)[0].title}
         looks |= {"log_x": _is_geometric(x), "log_y": _is_geometric(y)}
         for ax, values in zip(axes, slices, strict=True):
             at = dict(zip(dims, values, strict=True))
@@ -186,16 +169,21 @@ def _panels(count: int, names: list[str]) -> tuple[Any, list[Any]]:
     return figure, list(axes.flat[:count])
 
 
-def _curve(cell: xarray.Dataset) -> SimpleNamespace:
-    mean, stderr = cell.regret.values, cell.stderr.values
-    return SimpleNamespace(times=cell.time.values, mean_regret=mean, stderr=stderr)
-
-
-def _along(rows: pandas.DataFrame, name: str, x: np.ndarray, mean: str, error: str) -> Any:
-    """A policy's means and errors at each x. They are level if it ignores the name."""
+def _along(rows: pandas.DataFrame, name: str, x: np.ndarray, *columns: str) -> list[np.ndarray]:
+    """A policy's values in these columns at each x. They are level if it ignores the name."""
     rows = rows.iloc[[0] * len(x)] if rows[name].isna().all() else rows.set_index(name).reindex(x)
+    return [rows[column].to_numpy(float) for column in columns]
+
+
+def _line(
+    rows: pandas.DataFrame, name: str, x: np.ndarray, panel: Panel
+) -> tuple[ArrayLike, ArrayLike]:
+    """A policy's means and errors at each x."""
+    if not panel.stderr:
+        return _along(rows, name, x, panel.mean)[0], 0.0
+    mean, stderr = _along(rows, name, x, panel.mean, panel.stderr)
     # A chance that has no error is not to be trusted.
-    return rows[mean].where(rows[error].notna() | (mean == "regret")).values, rows[error].values
+    return np.where(np.isnan(stderr) & panel.log, np.nan, mean), stderr
 
 
 def _scale_chances(ax: Any, errors: pandas.Series) -> None:
@@ -208,13 +196,14 @@ def _scale_chances(ax: Any, errors: pandas.Series) -> None:
     ax.set_yticks([0])
 
 
-def _add_intervals(ax: Any, lines: dict[str, Any], name: str, x: np.ndarray) -> None:
-    """Draw the interval of each error rate, and the rate that is allowed."""
-    for key, rows in lines.items():
-        ax.vlines(x, *_along(rows, name, x, "error_low", "error_high"), color=colour_of(ax, key))
-    allowed, order = _along(rows, name, x, "allowed_error", "no band")[0], np.argsort(x)
-    ax.plot(x[order], allowed[order], ":", color=INK, linewidth=1.2)
-    ax.set_ylim(bottom=0)
+def _add_intervals(ax: Any, lines: dict[str, Any], name: str, x: np.ndarray, panel: Panel) -> None:
+    """Draw the interval of each value, and the limit on it."""
+    for key, rows in lines.items() if panel.interval else ():
+        ax.vlines(x, *_along(rows, name, x, *panel.interval or ()), color=colour_of(ax, key))
+    if panel.limit:
+        (limit,), order = _along(next(iter(lines.values())), name, x, panel.limit), np.argsort(x)
+        ax.plot(x[order], limit[order], ":", color=INK, linewidth=1.2)
+        ax.set_ylim(bottom=0)
 
 
 def _tick_each(axis: Any, values: np.ndarray) -> None:

@@ -1,9 +1,6 @@
-"""What `klx show` keeps of a result, and what it divides it by."""
+"""What `klx show` keeps of a result."""
 
-import itertools
-import json
 import math
-from typing import Any
 
 import numpy as np
 import xarray
@@ -11,8 +8,7 @@ import xarray
 from klx._checks import quote, unknown
 from klx._errors import InputError
 from klx.cli import terminal
-from klx.results import scaling
-from klx.results.ranking import grid_names, question_of
+from klx.results.ranking import grid_names
 
 
 def require_name(result: xarray.Dataset, flag: str, name: str) -> None:
@@ -39,7 +35,7 @@ def _of_policies(result: xarray.Dataset, places: list[int]) -> xarray.Dataset:
     return result.drop_vars(["difference", "difference_stderr"], errors="ignore")
 
 
-def _listed(text: str, values: list[Any]) -> list[str]:
+def _listed(text: str, values: list[str] | list[float]) -> list[str]:
     """Cut text at its commas, but for those inside a name. The longest name wins."""
     parts, found = text.split(","), []
     while parts:
@@ -50,72 +46,28 @@ def _listed(text: str, values: list[Any]) -> list[str]:
     return found
 
 
-def _place(name: str, values: list[Any], text: str) -> int:
-    if isinstance(values[0], str):
-        if text not in values:
-            raise unknown(name, text, values)
-        return values.index(text)
+def _place(name: str, values: list[str] | list[float], text: str) -> int:
+    if names := [value for value in values if isinstance(value, str)]:
+        if text not in names:
+            raise unknown(name, text, names)
+        return names.index(text)
     try:
         value = float(text)
     except ValueError:
         raise InputError(f"--where takes NAME=NUMBER, not {quote(f'{name}={text}')}") from None
-    nearest = min(values, key=lambda known: abs(known - value))
+    place = int(np.argmin(np.abs(np.subtract(values, value))))
+    nearest = float(values[place])
     # The table shows six digits, and those are enough to name a value.
     if not math.isclose(nearest, value, rel_tol=1e-5):
         raise InputError(f"--where: {name} is never {value:g}; the nearest is {nearest:g}")
-    return values.index(nearest)
+    return place
 
 
-def divided(result: xarray.Dataset, divisor: str) -> xarray.Dataset:
-    """Divide a result's regrets, and give the reason for each cell that is left with none."""
-    if question_of(result) == "tail" or (question_of(result) == "identify" and divisor != "bound"):
-        raise InputError("--divide-by serves regret, and stopping times by their bound")
-    if question_of(result) == "identify":
-        if result.lower_bound.isnull().all():
-            raise InputError("no lower bound is known for these cells")
-        names = (
-            "stopping_time",
-            "stderr",
-            "at_least",
-            "difference",
-            "difference_stderr",
-            "quantiles",
-        )
-        return result.assign(
-            {name: result[name] / result.lower_bound for name in names if name in result}
-        )
-    after = scaling.divided(result, divisor, _constants(result) if divisor == "bound" else 1)
-    lost = after.final_regret.isnull() & result.final_regret.notnull()
-    if lost.any() and after.final_regret.isnull().all():
-        raise InputError("no positive lower bound is known for these arms: divide by log-t")
-    after["problem"] = after.problem.where(~lost, "no positive lower bound is known for its arms")
-    if "instance" in result.dims and result.instance.dtype.kind != "f":
-        has_bound = ~lost.all([dim for dim in lost.dims if dim != "instance"])
-        for name in result.instance.values[~has_bound.values]:
-            terminal.note(f"klx: leaving out {quote(str(name))}, which has no known lower bound")
-        return after.isel(instance=has_bound.values)
-    return after
-
-
-def _constants(result: xarray.Dataset) -> xarray.DataArray:
-    """The lower bound's constant at each point. A file that lacks it has the text of its arms."""
-    if "bound_constant" in result.data_vars:
-        return result.bound_constant
-    from klx.specs.recipes import Origin, Reader
-    from klx.theory.lower import bound_constant
-
-    names, text = grid_names(result), json.loads(result.attrs["spec"])["arms"]
-    advice = "this file does not hold its lower bounds: run its sweep again, to another file"
-    try:
-        recipe = Reader(names).arms(text)
-    except InputError:
-        raise InputError(advice) from None
-    if recipe.origin != Origin.TEXT:
-        raise InputError(advice)
-    is_played = result.final_regret.notnull().any("policy")
-    points = itertools.product(*(result[name].values for name in names))
-    constants = [
-        bound_constant(recipe.build(dict(zip(names, point, strict=True)))) if played else np.nan
-        for point, played in zip(points, is_played.values.flat, strict=True)
-    ]
-    return is_played.copy(data=np.reshape(constants, is_played.shape))
+def without_lost_instances(before: xarray.Dataset, after: xarray.Dataset) -> xarray.Dataset:
+    """Leave out of a divided result each instance none of whose cells could be divided."""
+    if "instance" not in after.dims or after.instance.dtype.kind == "f":
+        return after
+    is_lost = (after.problem != before.problem).all(set(after.problem.dims) - {"instance"}).values
+    for name in after.instance.values[is_lost]:
+        terminal.note(f"klx: leaving out {quote(str(name))}, which has no known lower bound")
+    return after.isel(instance=~is_lost)

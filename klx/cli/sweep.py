@@ -4,12 +4,13 @@ import contextlib
 import math
 import sys
 import time
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import klx
 from klx._errors import InputError
 from klx._files import as_path
 from klx.cli import interrupts, options, terminal
@@ -34,7 +35,7 @@ def sweep(
         typer.Option(
             "--dry-run",
             help="Only give the cells, rounds, memory and time, from a short trial. "
-            "This too runs any policy file that the spec names.",
+            "This too runs any Python file that the spec names.",
         ),
     ] = False,
     overwrite: options.Overwrite = False,
@@ -50,16 +51,16 @@ def sweep(
     """Play every cell of a spec's grid, and save the result.
 
     If it is stopped, the same command goes on. If the spec has gained runs, policies, instances or
-    grid values, it adds them to the result.
+    grid values, it adds them to the result. If some cell has no result, the exit status is 1.
 
     \b
     Examples:
       klx sweep experiments/c-log-t.toml --dry-run
       klx sweep experiments/c-log-t.toml --out results.nc
     """
-    from klx.specs.spec import read_spec
     from klx.studies import cluster as processes
-    from klx.studies.questions import study_of
+    from klx.studies.spec import read_spec
+    from klx.studies.study import Study
 
     if out is None and not dry_run:
         raise InputError("say where to save the result, as in --out results.nc")
@@ -69,45 +70,53 @@ def sweep(
     if cluster is not None:
         processes.join(cluster)
     if dry_run:
-        terminal.in_enough_precision(lambda: _print_cost(study_of(checked)))
+        terminal.in_enough_precision(lambda: _print_cost(Study(checked)))
         return
 
     started = time.perf_counter()
-    result = terminal.in_enough_precision(
-        lambda: conduct_in_view(study_of(checked), out, overwrite)
-    )
+    result = terminal.in_enough_precision(lambda: _play(Study(checked), out, overwrite))
+    bad = int((result.problem != "").sum())
     if processes.is_first():
-        bad = int((result.problem != "").sum())
         cells = f"{result.problem.size:,} cells" + (f" ({bad:,} with no result)" if bad else "")
         spent = terminal.duration(time.perf_counter() - started)
         terminal.say(f"{out}: {cells} of {checked.runs:,} runs, in {spent}. See `klx show`.")
+    if bad:
+        raise typer.Exit(1)
 
 
-def run_one_point(
-    flags: dict[str, Any], out: Path | None, overwrite: bool
-) -> tuple["Study", "xarray.Dataset"]:
-    """Play a spec that has no grid, in which a bad cell is a mistake to mend at once."""
-    from klx.specs.spec import read_spec
-    from klx.studies.questions import study_of
+def answer(
+    flags: Mapping[str, object], json: bool, plot: Path | None, out: Path | None, overwrite: bool
+) -> None:
+    """Play a spec that has no grid, and print its table or its JSON. A bad cell is an error."""
+    from klx.studies.spec import read_spec
+    from klx.studies.study import Study
 
+    options.require_distinct(out, plot)
     spec = read_spec(flags)
 
-    def work() -> tuple["Study", "xarray.Dataset"]:
-        study = study_of(spec)
+    def work() -> "xarray.Dataset":
+        study = Study(spec)
         for refusal in study.refusals():
             raise InputError(refusal)
-        return study, conduct_in_view(study, out, overwrite)
+        return _play(study, out, overwrite)
 
-    return terminal.in_enough_precision(work)
+    question, result = spec.question, terminal.in_enough_precision(work)
+    if json:
+        terminal.print_json(question.report(result))
+    else:
+        from klx.cli.table import print_cells
+
+        print_cells(
+            question, result, question.cells(result), f"{spec.arms}, {question.title(result)}"
+        )
+    problems = dict(zip(spec.names, result.problem.values, strict=True))
+    if plot and not all(problems.values()):
+        klx.plots.save(question.picture(result), plot)
+    for name in filter(problems.get, problems):
+        raise InputError(f"{name!r} has no result: {problems[name]}")
 
 
-def refuse_failures(cells: list[dict[str, Any]]) -> None:
-    for cell in cells:
-        if cell["problem"]:
-            raise InputError(f"{cell['name']!r} has no result: {cell['problem']}")
-
-
-def conduct_in_view(study: "Study", out: Path | None, overwrite: bool) -> "xarray.Dataset":
+def _play(study: "Study", out: Path | None, overwrite: bool) -> "xarray.Dataset":
     """Play a study, showing its progress."""
     from klx.studies import cluster
     from klx.studies.sweeping import run_study
@@ -116,8 +125,7 @@ def conduct_in_view(study: "Study", out: Path | None, overwrite: bool) -> "xarra
 
     def show(now: "Progress") -> None:
         nonlocal last_line
-        # A run that names the best arm seldom takes all the rounds that it may.
-        speed = f"{now.rounds_per_second:.3g} rounds/s, " * (study.spec.question != "identify")
+        speed = f"{now.rounds_per_second:.3g} rounds/s, " * (not study.question.stops_early)
         detail = f"{speed}{terminal.duration(now.seconds_left)} left"
         advance(now.done, now.total, detail)
         if not sys.stderr.isatty() and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
@@ -142,11 +150,12 @@ def _print_cost(study: "Study") -> None:
     cost = estimate_cost(study)
     axes: dict[str, Sized] = {"policy": study.spec.names, **study.spec.axes}
     sizes = ", ".join(f"{name}: {len(values):,}" for name, values in axes.items())
+    engines = {cell.engine for point in study.points for cell in point.cells} - {""}
     facts = {
         "cells": f"{len(study.points) * len(study.spec.names):,} ({sizes})",
         "runs": f"{study.spec.runs:,} a cell",
-        "rounds": f"{'at most ' * (study.spec.question == 'identify')}{study.rounds:,}",
-        "engine": f"{' and '.join(sorted(study.engines))}, in {study.dtype}",
+        "rounds": f"{'at most ' * study.question.stops_early}{study.rounds:,}",
+        "engine": f"{' and '.join(sorted(engines))}, in {study.dtype}",
         "devices": describe_devices(),
         "chunk": f"{cost.shape.jobs:,} x {cost.shape.width:,} runs, {cost.shape.workers} at a time",
         "memory": f"about {math.ceil(cost.bytes / 2**20):,} MiB, beyond JAX's own",

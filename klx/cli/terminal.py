@@ -7,13 +7,14 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 from klx._errors import PrecisionError
+from klx.results import text as written
 
 _Value = TypeVar("_Value")
 
@@ -68,7 +69,7 @@ def print_table(
     """Print a table whose first `left` columns are aligned left. Nothing is read as markup."""
     table = Table(box=None, header_style="bold", pad_edge=False, padding=(0, 1, 0, 2))
     for column, header in enumerate(headers):
-        justify: Any = "left" if column < left else "right"
+        justify: JustifyMethod = "left" if column < left else "right"
         table.add_column(Text(printable(header)), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
@@ -84,62 +85,25 @@ def print_table(
 
 
 def estimate(mean: float, stderr: float, signed: bool = False) -> str:
-    """Write a mean with its standard error, to the error's second digit.
-
-    >>> estimate(12.8312, 0.0341), estimate(-1234.5, 120.0), estimate(0.1, 0.0, signed=True)
-    ('12.831 ± 0.034', '-1234 ± 120', '+0.1 ± 0')
-    >>> estimate(1.28312e-300, 3.41e-303), estimate(1.28312e40, 3.41e38)
-    ('1.2831e-300 ± 3.4e-303', '1.283e+40 ± 3.4e+38')
-    """
-    sign = "+" if signed else ""
-    if math.isnan(mean):
-        return "failed"
-    if not 0 < stderr < math.inf or math.isinf(mean):
-        return f"{mean:{sign}.6g} ± {'0' if stderr == 0 else '?'}"
-    places = max(1 - _exponent(stderr), 0)
-    if places <= 8 and max(abs(mean), stderr) < 1e12:
-        return f"{mean:{sign}.{places}f} ± {stderr:.{places}f}"
-    digits = min(max(_exponent(mean or stderr) - _exponent(stderr) + 2, 2), 15)
-    return f"{mean:{sign}#.{digits}g} ± {stderr:.1e}"
+    """Write a mean with its standard error, or say that it failed."""
+    return written.estimate(mean, stderr, signed) or "failed"
 
 
-def draws(mean: float, stderr: float, at_least: float, capped: int) -> str:
-    """Write a mean stopping time; or, if runs reached the cap, what it is above."""
-    return f"over {at_least:,.0f} ({capped:,} capped)" if capped else estimate(mean, stderr)
-
-
-def share(rate: float, low: float, high: float) -> str:
-    """Write a share of the runs, with its interval."""
-    return "" if math.isnan(rate) else f"{rate:.2%} [{low:.2%}, {high:.2%}]"
-
-
-def chance(value: float, stderr: float) -> str:
-    """Write a chance that may be tiny, or say why it has no error.
-
-    >>> chance(1.04e-5, 3.1e-7), chance(2e-9, math.nan), chance(math.nan, math.nan)
-    ('1.04e-05 ± 3.0%', '2e-09? too few runs', 'not reached')
-    """
-    if math.isnan(stderr):
-        return "not reached" if math.isnan(value) else f"{value:.0e}? too few runs"
-    return f"{value:.2e} ± {stderr / value:.1%}" if value else "0"
-
-
-def _exponent(number: float) -> int:
-    return math.floor(math.log10(abs(number)))
-
-
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     """Write strict JSON: arrays become lists, and NaN and the infinities null."""
     return json.dumps(_plain(value), allow_nan=False)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     """Print a result as one line of JSON."""
     print(as_json(value))
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
+def _plain(value: object) -> object:
+    import jax
+    import numpy as np
+
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

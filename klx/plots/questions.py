@@ -1,31 +1,34 @@
 """The chance of a large regret, and the share of runs that have not yet stopped."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from xarray import Dataset
 
 from klx._errors import InputError
 from klx.plots.canvas import axes_or_new, log_scale
 from klx.plots.curves import bound, curve, with_errors
-from klx.plots.inputs import require_few
+from klx.plots.inputs import by_name
 from klx.plots.style import colour_of, free_style, label, legend
+from klx.tails import Tail
 
 
-def _by_name(results: Any) -> dict[str, Any]:
-    """A dict of results, one alone, or the policies of a sweep's dataset at one point."""
-    if hasattr(results, "data_vars"):
-        results = results if "policy" in results.dims else results.expand_dims("policy")
-        for name in results.problem.dims[1:]:
-            raise InputError(f"choose one value of {name} first, as in dataset.isel({name}=0)")
-        results = {name: results.sel(policy=name) for name in results.policy.values}
-    named = results if isinstance(results, Mapping) else {"": results}
-    require_few(len(named))
-    return {str(name): result for name, result in named.items()}
+class Stopped(Protocol):
+    """Each run's draws, and whether it reached the cap, as `klx.identify` gives them."""
+
+    draws: ArrayLike
+    capped: ArrayLike
 
 
-def tail(results: Any, *, exponent: float | None = None, ax: Axes | None = None) -> Axes:
+def tail(
+    results: Mapping[str, Tail | Dataset] | Tail | Dataset,
+    *,
+    exponent: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the chance that regret exceeds each level, on log scales, with two standard errors.
 
     A chance that rests on too few runs to have an error is left out.
@@ -47,19 +50,17 @@ def tail(results: Any, *, exponent: float | None = None, ax: Axes | None = None)
         >>> print(tail({"mine": found}, exponent=1).lines[1].get_ydata())
         [0.001  0.0001]
     """
-    named, ax = _by_name(results), axes_or_new(ax)
-    slopes = []
-    for name, x in named.items():
-        errors = x.chance_stderr if hasattr(x, "data_vars") else x.stderr
-        rows = np.array([x.above, x.chance, errors], float)
-        above, chance, stderr = rows[:, np.argsort(rows[0])]
-        known = (above > 0) & (chance > 0) & np.isfinite(stderr)
-        curve(ax, name, above[known], *with_errors(chance[known], stderr[known]))
-        ax.scatter(above[known], chance[known], s=14, color=colour_of(ax, name), zorder=3)
-        own = float(getattr(x, "tail_exponent", np.nan) if exponent is None else exponent)
-        if known.sum() > 1 and np.isfinite(own):
-            ends = above[known][[0, -1]]
-            line = chance[known][-1] * (ends / ends[1]) ** -own
+    points = {name: _known(x) for name, x in by_name(results).items()}
+    if not any(rows.size for rows, _ in points.values()):
+        raise InputError("no level has a chance above 0 with an error, so there is nothing to draw")
+    ax, slopes = axes_or_new(ax), []
+    for name, ((above, chance, stderr), own) in points.items():
+        curve(ax, name, above, *with_errors(chance, stderr))
+        ax.scatter(above, chance, s=14, color=colour_of(ax, name), zorder=3)
+        own = own if exponent is None else exponent
+        if len(above) > 1 and np.isfinite(own):
+            ends = above[[0, -1]]
+            line = chance[-1] * (ends / ends[1]) ** -own
             ax.plot(ends, line, ":", color=colour_of(ax, name), linewidth=1.2)
             slopes.append(own)
     if slopes:
@@ -71,8 +72,22 @@ def tail(results: Any, *, exponent: float | None = None, ax: Axes | None = None)
     return ax
 
 
+def _known(found: Tail | Dataset) -> tuple[np.ndarray, float]:
+    """Return the rising levels, chances and errors that can be drawn, and the tail's exponent."""
+    if isinstance(found, Dataset):
+        stderr, exponent = found.chance_stderr.values, float(found.tail_exponent)
+    else:
+        stderr, exponent = found.stderr, np.nan
+    above, chance, stderr = rows = np.array([found.above, found.chance, stderr], float)
+    rows = rows[:, (above > 0) & (chance > 0) & np.isfinite(stderr)]
+    return rows[:, np.argsort(rows[0])], exponent
+
+
 def stopping_times(
-    results: Any, *, lower_bound: float | None = None, ax: Axes | None = None
+    results: Mapping[str, Stopped | Dataset] | Stopped | Dataset,
+    *,
+    lower_bound: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the share of the runs that are still drawing, against the draws on a log scale.
 
@@ -91,9 +106,9 @@ def stopping_times(
         >>> print(stopping_times(found).lines[0].get_ydata())
         [1.   0.75 0.5  0.25 0.25]
     """
-    named, ax, laws = _by_name(results), axes_or_new(ax), {}
+    named, ax, laws = by_name(results), axes_or_new(ax), {}
     for name, x in named.items():
-        if hasattr(x, "data_vars"):
+        if isinstance(x, Dataset):
             draws, counts = np.sqrt(x.bin_low * x.bin_high).values, x.histogram.values
             lower_bound = lower_bound or (float(x.lower_bound) if x.lower_bound > 0 else None)
         else:

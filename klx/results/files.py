@@ -1,4 +1,4 @@
-"""What the dataset of a sweep holds, and its netCDF file."""
+"""The netCDF file of a sweep's result."""
 
 import io
 import json
@@ -18,33 +18,10 @@ if TYPE_CHECKING:
 # with none is written as format 1, which earlier versions read.
 FORMATS = (1, 2)
 
-# Each cell's variables: their dimensions after `policy` and the grid's, and their meaning.
-VARIABLES = {
-    "regret": (("time",), "mean pseudo-regret"),
-    "stderr": (("time",), "standard error of regret"),
-    "difference": (("time",), "regret minus the baseline's"),
-    "difference_stderr": (("time",), "standard error of difference; unpaired if either leaps"),
-    "pulls": (("time", "arm"), "mean pulls"),
-    "pulls_stderr": (("time", "arm"), "standard error of pulls"),
-    "final_regret": ((), "regret at the cell's horizon"),
-    "final_stderr": ((), "standard error of final_regret"),
-    "histogram": (("bin",), "runs whose final regret is in [bin_low, bin_high)"),
-    "quantiles": (("level",), "quantile of final regret: the centre of its bin"),
-    "quantiles_low": (("level",), "lower end of the quantile's 95% interval"),
-    "quantiles_high": (("level",), "upper end of the quantile's 95% interval"),
-    "exceedance": (("threshold",), "share of runs whose final regret exceeds the threshold"),
-    "exceedance_low": (("threshold",), "lower end of its 95% Clopper-Pearson interval"),
-    "exceedance_high": (("threshold",), "upper end of its 95% Clopper-Pearson interval"),
-    "fragile": ((), "whether the mean rests on a handful of runs"),
-    "engine": ((), "rounds or leaps; empty if the cell was not played"),
-    "problem": ((), "why the cell has no result; empty if it has one"),
-}
-_COORDINATES = ("policy", "time", "arm", "bin", "bin_low", "bin_high", "level", "threshold")
-# The names that a grid cannot have: those above, and the columns that a ranking adds.
-TAKEN_NAMES = frozenset((*VARIABLES, *_COORDINATES, "means", "rank", "tied"))
 
-
-def to_bytes(dataset: "xarray.Dataset", sums: np.ndarray, identity: dict[str, Any]) -> memoryview:
+def to_bytes(
+    dataset: "xarray.Dataset", sums: np.ndarray, identity: dict[str, object]
+) -> memoryview:
     """Return the netCDF file, with the exact sums, to which runs can be added, in a group."""
     import xarray
 

@@ -1,47 +1,141 @@
-"""Reduce runs to sums on the device, exactly.
+"""Reduce the numbers that runs give to sums on the device, exactly.
 
 A floating-point sum depends on the order of its terms, and so on chunks, devices and
-interruptions. Here each run's regret is rounded once to a fixed-point number and cut into base-256
-digits. Sums of digits and of their products are integers: they fit int32 on any device, add up in
-any order on the host, and give variances with no cancellation.
+interruptions. Here each number is rounded once to fixed point and cut into signed base-256 digits.
+Sums of digits and of their products are integers: they fit int32 on any device, add up in any order
+on the host, and give variances with no cancellation.
 """
 
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from klx._errors import InputError
 
 DIGIT_BITS = 8
-# A sum of products of up to 15 digits, over this many runs, stays below 2^31.
+# A number has at most 8 digits that are not 0. Their products, over this many runs, stay in int32.
 MOST_RUNS = 2048
 BINS_PER_DOUBLING = 64
+_MOST_OCTAVES = 80
+
+
+class Number(NamedTuple):
+    """The declaration of a number that each run gives, from which its exact sums are sized.
+
+    Attributes:
+        dims: Its axes after that of the runs: "time", "arm", or coordinates of the question.
+        bound: No value is larger in magnitude. One that is too large to hold counts as NaN.
+        scale: Each value is rounded once, to the precision that the dtype has at this size.
+        whole: Whether it is a count or a flag, which needs no rounding.
+        paired: Whether to keep what its paired difference from the baseline needs.
+    """
+
+    dims: tuple[str, ...] = ()
+    bound: float = 2.0**48
+    scale: float = 2.0**-48
+    whole: bool = False
+    paired: bool = False
+
+    @property
+    def unit(self) -> float:
+        """The power of two by which values are divided, which is exact."""
+        return 1.0 if self.whole else 2.0 ** math.ceil(math.log2(self.scale))
+
+
+class Histogram(NamedTuple):
+    """The declaration of a histogram of one number at the horizon.
+
+    Attributes:
+        of: The number's name.
+        least: The end of the first bin. The others are geometric, up to the number's bound.
+        thresholds: Values for each of which the runs above it are counted.
+    """
+
+    of: str
+    least: float
+    thresholds: tuple[float, ...] = ()
+
+
+class Field(NamedTuple):
+    """A number as the rows of a whole study hold it."""
+
+    name: str
+    dims: tuple[str, ...]
+    digits: int
+    whole: bool
+    paired: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What is summed for a cell, and where each sum sits in the cell's row of integers."""
+    """What is kept for a cell, and where each piece sits in the cell's row.
 
-    times: int
-    arms: int
-    horizon_bits: int
-    # Regret is counted in units of scale / 2^fraction_bits, where scale bounds the cell's gaps.
+    A row holds sums of digits. If the cells are computed whole, it holds their estimates as floats.
+    """
+
+    fields: tuple[Field, ...]
+    lengths: tuple[tuple[str, int], ...]
     fraction_bits: int
+    is_summed: bool = True
+    histogram: str = ""
     # The histogram's positive edges run from 2^octaves[0] to 2^octaves[1].
-    octaves: tuple[int, int]
-    thresholds: tuple[float, ...]
-    paired: bool
+    octaves: tuple[int, int] = (0, 0)
+    thresholds: int = 0
+
+    @classmethod
+    def holding(
+        cls,
+        declared: Iterable[tuple[Mapping[str, Number], Histogram | None]],
+        lengths: Mapping[str, int],
+        dtype: str,
+        is_summed: bool,
+        has_baseline: bool,
+    ) -> "Layout":
+        """Return the layout that has room for what each point declares."""
+        fields: dict[str, Field] = {}
+        fraction_bits, lows, highs, of, thresholds = np.finfo(dtype).nmant + 1, [], [], "", 0
+        for numbers, histogram in declared:
+            for name, x in numbers.items():
+                # One spare bit, since what a device rounds may pass the bound.
+                bits = int(x.bound / x.unit).bit_length() + 1 + fraction_bits * (not x.whole)
+                field = Field(
+                    name, x.dims, -(-bits // DIGIT_BITS), x.whole, x.paired & has_baseline
+                )
+                fields[name] = max(field, fields.get(name, field))
+            if histogram:
+                of, thresholds = histogram.of, len(histogram.thresholds)
+                lows.append(round(math.log2(histogram.least)))
+                highs.append(math.floor(math.log2(numbers[of].bound)) + 1)
+        high = max(highs, default=0)
+        octaves = max(min(lows, default=0), high - _MOST_OCTAVES), high
+        parts = tuple(fields.values()), tuple(lengths.items()), fraction_bits
+        return cls(*parts, is_summed, of, octaves, thresholds)
 
     @property
-    def regret_digits(self) -> int:
-        return math.ceil((self.horizon_bits + self.fraction_bits) / DIGIT_BITS)
+    def arms(self) -> int:
+        return dict(self.lengths)["arm"]
 
     @property
-    def pull_digits(self) -> int:
-        return math.ceil(self.horizon_bits / DIGIT_BITS)
+    def dtype(self) -> type:
+        return np.int64 if self.is_summed else np.float64
+
+    def with_arms(self, arms: int) -> "Layout":
+        return dataclasses.replace(
+            self, lengths=tuple((dict(self.lengths) | {"arm": arms}).items())
+        )
+
+    def field(self, name: str) -> Field:
+        return next(field for field in self.fields if field.name == name)
+
+    def shape_of(self, field: Field) -> tuple[int, ...]:
+        return tuple(dict(self.lengths)[dim] for dim in field.dims)
 
     @functools.cached_property
     def edges(self) -> np.ndarray:
@@ -51,34 +145,62 @@ class Layout:
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        regret, pulls = self.regret_digits, self.pull_digits
-        return {
-            "regret": (self.times, regret),
-            "regret_squared": (self.times, 2 * regret - 1),
-            "regret_by_baseline": (self.times, 2 * regret - 1 if self.paired else 0),
-            "pulls": (self.times, self.arms, pulls),
-            "pulls_squared": (self.times, self.arms, 2 * pulls - 1),
-            "histogram": (len(self.edges) - 1,),
-            "exceeded": (len(self.thresholds),),
-            "failed": (),
-        }
+        """The pieces of a row, in order. No number has a slash in its name."""
+        if not self.is_summed:
+            return {field.name: self.shape_of(field) for field in self.fields}
+        shapes = {}
+        for field in self.fields:
+            name, shape, digits = field.name, self.shape_of(field), field.digits
+            shapes[name] = (*shape, digits)
+            shapes[f"{name}/squares"] = (*shape, 2 * digits - 1)
+            if field.paired:
+                shapes[f"{name}/by baseline"] = (*shape, 2 * digits - 1)
+            if not field.whole:
+                shapes[f"{name}/missing"] = shape
+        if self.histogram:
+            bins, field = len(self.edges) - 1, self.field(self.histogram)
+            # The extremes are the runs below 0, at 0, and past the last edge.
+            shapes |= {"/bins": (bins,), "/extremes": (3,), "/exceeded": (self.thresholds,)}
+            if field.whole:
+                shapes["/bin sums"] = (bins, field.digits)
+        return shapes | {"/failed": ()}
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
-    def pack(self, sums: Mapping[str, jax.Array]) -> jax.Array:
-        """Lay one cell's sums in a row."""
-        return jnp.concatenate([sums[name].astype(jnp.int32).ravel() for name in self.shapes])
+    @property
+    def values_per_run(self) -> int:
+        return sum(math.prod(self.shape_of(field)) for field in self.fields)
+
+    @property
+    def bytes_per_run(self) -> int:
+        """Bound the memory that a run's numbers and their digits take on the device."""
+        return sum(
+            math.prod(self.shape_of(field)) * (24 if field.whole else 32 * max(field.digits, 5))
+            for field in self.fields
+        )
+
+    def pack(self, pieces: Mapping[str, ArrayLike], cells: int) -> np.ndarray:
+        """Lay pieces (cells, ...) in rows, padded with zeros. A piece that is left out is 0."""
+        rows = np.zeros((cells, self.size), self.dtype)
+        for name, room in self.unpack(rows).items():
+            if name in pieces:
+                room[tuple(map(slice, np.shape(pieces[name])))] = pieces[name]
+        return rows
 
     def unpack(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Name the sums in rows of shape (..., size)."""
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
-        pieces = np.split(rows, ends[:-1], axis=-1)
-        return {
-            name: piece.reshape(rows.shape[:-1] + shape)
-            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
-        }
+        """Name the pieces of rows of shape (..., size). They are views of the rows."""
+        return unpack(self.shapes, rows)
+
+
+def unpack(shapes: Mapping[str, Iterable[int]], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Cut rows into named pieces of these shapes, and drop whatever follows them."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    return {
+        name: piece.reshape((*rows.shape[:-1], *shape))
+        for (name, shape), piece in zip(shapes.items(), np.split(rows, ends, -1), strict=False)
+    }
 
 
 def recast(
@@ -89,84 +211,106 @@ def recast(
     The new times are those at the places `times` among the old. Sums that were not paired are
     taken to be the baseline's own.
     """
-    sums = old.unpack(rows)
-    if new.paired and not old.paired:
-        sums["regret_by_baseline"] = sums["regret_squared"]
+    pieces = old.unpack(rows)
+    if old.is_summed:
+        for field in old.fields:
+            pieces.setdefault(f"{field.name}/by baseline", pieces[f"{field.name}/squares"])
+    for field in old.fields:
+        if times is not None and "time" in field.dims:
+            for name in [name for name in pieces if name.split("/")[0] == field.name]:
+                pieces[name] = pieces[name].take(times, 1 + field.dims.index("time"))
     shift = BINS_PER_DOUBLING * (old.octaves[0] - new.octaves[0])
-    bins = np.clip(np.arange(len(old.edges) - 1) + shift, 0, len(new.edges) - 2)
-    histogram = np.zeros((len(rows), *new.shapes["histogram"]), rows.dtype)
-    np.add.at(histogram.T, bins, sums["histogram"].T)
-    pieces = []
-    for name, shape in new.shapes.items():
-        piece = histogram if name == "histogram" else sums[name]
-        piece = piece[:, times] if times is not None and len(shape) > 1 else piece
-        room = [(0, size - held) for size, held in zip(shape, piece.shape[1:], strict=True)]
-        pieces.append(np.pad(piece, [(0, 0), *room]).reshape(len(rows), -1))
-    return np.concatenate(pieces, axis=1)
+    for name in pieces.keys() & {"/bins", "/bin sums"}:
+        bins = np.clip(np.arange(len(old.edges) - 1) + shift, 0, len(new.edges) - 2)
+        moved = np.zeros((len(rows), len(new.edges) - 1, *pieces[name].shape[2:]), rows.dtype)
+        np.add.at(moved, (slice(None), bins), pieces[name])
+        pieces[name] = moved
+    return new.pack(pieces, len(rows))
 
 
 def fits_bins(rows: np.ndarray, old: Layout, new: Layout) -> np.ndarray:
     """Say which cells have no run in an end bin that the new layout would split."""
-    first, *_, last = old.unpack(rows)["histogram"].T
+    if not old.histogram:
+        return np.ones(len(rows), bool)
+    first, *_, last = old.unpack(rows)["/bins"].T
     is_split = new.octaves[0] < old.octaves[0], new.octaves[1] > old.octaves[1]
     return ~((first > 0) & is_split[0] | (last > 0) & is_split[1])
 
 
 def add_up(
     layout: Layout,
-    pulls: jax.Array,
-    regret: jax.Array,
-    baseline: jax.Array,
-    count: jax.Array,
-    scale: jax.Array,
-) -> jax.Array:
+    numbers: Mapping[str, Array],
+    baseline: Mapping[str, Array],
+    count: Array,
+    units: Array,
+    thresholds: Array,
+) -> Array:
     """Sum the first `count` runs of one cell into a row of `layout.size` integers.
 
-    `pulls` is (runs, times, arms); `regret` and the `baseline` policy's regret are (runs, times),
-    NaN in runs that failed. `scale` is a power of two that no gap exceeds.
+    The `numbers`, and the paired ones of the `baseline` policy, have the runs on their first axis.
+    `units` has the `Number.unit` of each field. A run has failed if `numbers["ok"]` is false, if
+    its first number ends as NaN, or if a whole number is too large.
     """
-    counted = jnp.arange(len(regret)) < count
-    # An environment's regret that the digits could not hold fails the run, as a NaN does.
-    fits = ((regret >= 0) & (regret / scale < 2.0**layout.horizon_bits)).all(axis=1)
-    final = jnp.where(fits, regret[:, -1], jnp.nan)
+    runs = len(numbers[layout.fields[0].name])
+    counted = jnp.arange(runs) < count
+    failed, pieces = ~jnp.asarray(numbers.get("ok", True)), {}
+    for field, unit in zip(layout.fields, units, strict=True):
+        name, shape = field.name, (runs, *layout.shape_of(field))
+        values = numbers.get(name, jnp.full(shape, jnp.nan))
+        if values.shape != shape:
+            raise InputError(f"{name!r} is declared with the shape {shape}, and has {values.shape}")
+        steps, is_held = _fixed_point(layout, field, values, unit)
+        own = _digits(jnp.where(counted, steps, 0), field.digits)
+        pieces |= {name: own.sum(-1), f"{name}/squares": _products(own, own)}
+        pieces[f"{name}/missing"] = (counted & ~is_held).sum(-1)
+        if field.paired:
+            other, _ = _fixed_point(layout, field, baseline[name], unit)
+            pieces[f"{name}/by baseline"] = _products(own, _digits(other, field.digits))
+        if field.whole:
+            failed |= ~is_held.reshape(-1, runs).all(0)
+        elif field is layout.fields[0]:
+            failed |= ~is_held.reshape(-1, runs)[-1]
+        if name == layout.histogram:
+            final, sign = values.reshape(runs, -1)[:, -1], jnp.sign(steps.reshape(-1, runs)[-1])
+            edges = jnp.asarray(layout.edges[1:], float)
+            bins = jnp.searchsorted(edges[:-1], final, side="right")
+            pieces["/bins"] = jnp.bincount(bins, counted.astype(int), length=len(edges))
+            extremes = jnp.stack([sign < 0, sign == 0, final >= edges[-1]])
+            pieces["/extremes"] = (counted & extremes).sum(-1)
+            pieces["/exceeded"] = (counted & (final > thresholds[:, None])).sum(-1)
+            sums = jnp.zeros((len(edges), field.digits), jnp.int32)
+            pieces["/bin sums"] = sums.at[bins].add(own.reshape(-1, field.digits, runs)[-1].T)
+    pieces["/failed"] = (counted & failed).sum()
+    return jnp.concatenate([pieces[name].astype(jnp.int32).ravel() for name in layout.shapes])
 
-    def fixed_point(regret: jax.Array) -> jax.Array:
-        units = jnp.round((regret.T / scale) * 2.0**layout.fraction_bits)
-        return _digits(jnp.where(counted & jnp.isfinite(units), units, 0), layout.regret_digits)
 
-    own = fixed_point(regret)
-    counts = _digits(jnp.where(counted, jnp.moveaxis(pulls, 0, -1), 0), layout.pull_digits)
-    inner_edges = jnp.asarray(layout.edges[1:-1], final.dtype)
-    bins = jnp.searchsorted(inner_edges, final, side="right")
-    thresholds = jnp.asarray(layout.thresholds, final.dtype)
-    return layout.pack(
-        {
-            "regret": own.sum(-1),
-            "regret_squared": _products(own, own),
-            "regret_by_baseline": (
-                _products(own, fixed_point(baseline)) if layout.paired else jnp.zeros(0)
-            ),
-            "pulls": counts.sum(-1),
-            "pulls_squared": _products(counts, counts),
-            "histogram": jnp.bincount(bins, counted.astype(int), length=len(inner_edges) + 1),
-            "exceeded": (counted & (final > thresholds[:, None])).sum(-1),
-            "failed": (counted & ~jnp.isfinite(final)).sum(),
-        }
-    )
+def _fixed_point(layout: Layout, field: Field, values: Array, unit: Array) -> tuple[Array, Array]:
+    """Return values as whole numbers of steps, (..., runs), and which of them the digits hold."""
+    values, bits = jnp.moveaxis(values, 0, -1), DIGIT_BITS * field.digits
+    if field.whole and not jnp.issubdtype(values.dtype, jnp.floating):
+        steps = values.astype(int)
+        is_held = abs(steps) <= min(2**bits - 1, jnp.iinfo(steps.dtype).max)
+    else:
+        fraction = 1.0 if field.whole else 2.0**layout.fraction_bits
+        steps = jnp.round((values.astype(float) / unit) * fraction)
+        is_held = abs(steps) < min(2.0**bits, float(jnp.finfo(steps.dtype).max))
+    return jnp.where(is_held, steps, 0), is_held
 
 
-def _digits(whole: jax.Array, count: int) -> jax.Array:
-    """Cut whole numbers (..., runs) into digits (..., count, runs), the least first."""
+def _digits(steps: Array, count: int) -> Array:
+    """Cut whole numbers (..., runs) into signed digits (..., count, runs), the least first."""
+    steps, base = steps[..., None, :], 2**DIGIT_BITS
     shifts = DIGIT_BITS * np.arange(count)[:, None]
-    whole, base = whole[..., None, :], 2**DIGIT_BITS
-    if jnp.issubdtype(whole.dtype, jnp.integer):
-        return ((whole >> shifts.astype(whole.dtype)) & (base - 1)).astype(jnp.int32)
-    # Scaling by a power of two is exact, and so is each step here.
-    shifted = jnp.floor(whole * np.exp2(-shifts).astype(whole.dtype))
-    return (shifted - base * jnp.floor(shifted / base)).astype(jnp.int32)
+    if jnp.issubdtype(steps.dtype, jnp.integer):
+        digits = (abs(steps) >> shifts.astype(steps.dtype)) & (base - 1)
+    else:
+        # Scaling by a power of two is exact, and so is each step here.
+        shifted = jnp.floor(abs(steps) * np.exp2(-shifts).astype(steps.dtype))
+        digits = shifted - base * jnp.floor(shifted / base)
+    return jnp.where(steps < 0, -digits, digits).astype(jnp.int32)
 
 
-def _products(left: jax.Array, right: jax.Array) -> jax.Array:
+def _products(left: Array, right: Array) -> Array:
     """Return the digits, without carries, of the sum over runs of left times right."""
     pairs = jnp.einsum("...ir,...jr->...ij", left, right, preferred_element_type=jnp.int32)
     place = np.add.outer(*2 * [np.arange(left.shape[-2])])

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from klx._runtime.dispatch import structure
 from klx.studies import plan
-from klx.studies.runner import SHARED_BYTES, Runner, runner_for
+from klx.studies.runner import SHARED_BYTES, AnyRunner, runner_for
 from klx.studies.study import Study
-from klx.studies.summary import warn_of_refusals
 
 # Strides make a round cheaper as a run goes on, so a trial is lengthened until it takes this long.
 _TRIAL_SECONDS = 0.5
@@ -23,7 +22,7 @@ class Cost(NamedTuple):
 
 def estimate_cost(study: Study) -> Cost:
     """Estimate the memory and the time of playing all the study's runs, compilation apart."""
-    warn_of_refusals(study)
+    study.warn()
     shapes, sizes, seconds = zip(*map(_cost_of_section, study.sections()), strict=True)
     return Cost(shapes[0], study.bytes_of_result(study.layout) + max(sizes), sum(seconds))
 
@@ -44,26 +43,25 @@ def _cost_of_section(study: Study) -> Cost:
             if cell.engine and form not in pace:
                 pace[form] = _trial(study, runner, group[0], index)
             points = (study.points[place] for place in group)
-            costs = {point.identity(index): point.cells[index].cost for point in points}.values()
-            seconds += pace.get(form, 0) * sum(costs) * blocks * shape.width
+            distinct = {id(point.cells[index]): point.cells[index] for point in points}.values()
+            cost = sum(x.cost(first.horizon) for x in distinct)
+            seconds += pace.get(form, 0) * cost * blocks * shape.width
     seconds /= min(shape.workers, chunks)
 
     in_flight = shape.threads * shape.jobs * shape.width
-    memory = in_flight * plan.bytes_per_run(
-        study.layout.times, study.layout.arms
-    ) + SHARED_BYTES * any(study.is_shared)
+    memory = in_flight * study.layout.bytes_per_run + SHARED_BYTES * any(study.is_shared)
     return Cost(shape, memory, seconds)
 
 
-def _trial(study: Study, runner: Runner, place: int, policy: int) -> float:
-    """The seconds for a unit of a run's cost, in the longest trial that is brief."""
+def _trial(study: Study, runner: AnyRunner, place: int, policy: int) -> float:
+    """Return the seconds for a unit of a run's cost, in the longest trial that is brief."""
     point = study.points[place]
-    cell, engine = point.cells[policy], study.ENGINES[point.cells[policy].engine]
-    rounds = max(engine.trial_horizon, 8 * len(point.arms))
+    cell = point.cells[policy]
+    rounds = max(cell.trial, 8 * len(point.arms))
     runner.seconds(place, policy, len(point.arms))  # compiles
     while True:
         start, rounds = time.perf_counter(), min(rounds, point.horizon)
         seconds = runner.seconds(place, policy, rounds)
         if rounds == point.horizon or time.perf_counter() - start > _TRIAL_SECONDS:
-            return seconds / max(engine.admit(cell.policy, point.arms, rounds, 1), 1)
+            return seconds / max(cell.cost(rounds), 1)
         rounds *= 4

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from klx._errors import InputError
-from klx.results.sums import Layout, fits_bins, recast
-from klx.specs.spec import Spec, written
+from klx.questions.base import Point
+from klx.results.sums import fits_bins, recast
 from klx.studies.ledger import Entry
-from klx.studies.study import Point, Study
+from klx.studies.spec import Spec, written
+from klx.studies.study import Study
 
 
 class Inheritance:
@@ -35,7 +36,7 @@ class Inheritance:
         if any(study.names_behind(name, policies).difference(spec.grid) for name in names):
             return
         try:
-            self.earlier = type(study)(spec)
+            self.earlier = Study(spec)
         except InputError:
             return
         places = {(x.instance, *x.values.values()): i for i, x in enumerate(self.earlier.points)}
@@ -48,8 +49,8 @@ class Inheritance:
     @property
     def has_other_baseline(self) -> bool:
         """Say whether every saved difference is from a policy that is no longer the baseline."""
-        spec = self._study.spec
-        return self.earlier.spec.baseline != spec.baseline and spec.question != "tail"
+        is_paired = any(number.paired for number in self._study.numbers.values())
+        return is_paired and self.earlier.spec.baseline != self._study.spec.baseline
 
     def policy(self, earlier: int) -> int:
         """Return the number that an earlier policy has today."""
@@ -66,30 +67,28 @@ class Inheritance:
         times = self._places_of_times(old.points[entry.point])
         if times is None:
             return
-        fits, rows = np.ones(len(entry.sums), bool), entry.sums
-        if isinstance(old.layout, Layout):
-            fits = fits_bins(rows, old.layout, new.layout)
-            rows = recast(rows, old.layout, new.layout, times)
+        fits = fits_bins(entry.sums, old.layout, new.layout)
+        rows = recast(entry.sums, old.layout, new.layout, times)
         kept = [i for i in entry.policies or range(len(fits)) if fits[i]]
         policies = tuple(map(self.policy, kept))
-        sums = np.zeros((len(new.policies), new.layout.size), np.int64)
+        sums = np.zeros((len(new.policies), new.layout.size), rows.dtype)
         sums[list(policies)] = rows[kept]
         for heir in self._heirs[entry.point]:
             yield Entry(heir, entry.first, entry.stop, sums, policies)
 
     def _places_of_times(self, point: Point) -> np.ndarray | None:
-        """Where each of today's times is among the saved ones; None if one was not kept."""
+        """Return the place of each of today's times among the saved; None if one was not kept."""
         then, now = (np.minimum(x.times, point.horizon) for x in (self.earlier, self._study))
-        if np.array_equal(then, now):
+        if np.array_equal(then, now) or all(
+            "time" not in x.dims for x in self._study.layout.fields
+        ):
             return np.arange(len(now))
         return np.searchsorted(then, now) if np.isin(now, then).all() else None
 
 
 def _cut_down(spec: Spec, saved: Mapping[str, Any]) -> tuple[Spec, dict[str, str]] | None:
-    """The spec with only what was saved, and its instances' names by today's; or None."""
-    if saved.get("question", "regret") != spec.question:
-        return None
-    own: dict[str, Any] = {"g": {}} | written(spec)
+    """Return the spec with only what was saved, and its instances' names by today's; or None."""
+    own: dict[str, Any] = {"g": {}, **written(spec)}
     saved = {"g": {}, "baseline": next(iter(saved["policy"] or saved["g"])), **saved}
     if isinstance(saved["arms"], dict) or not isinstance(spec.arms, dict):
         names = {

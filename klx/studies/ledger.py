@@ -37,11 +37,13 @@ class Ledger:
     [(0, 10, (0, 1)), (10, 50, (1,))]
     """
 
-    def __init__(self, points: int, policies: int, words: int) -> None:
-        self.sums = np.zeros((points, policies, words), np.int64)
+    def __init__(self, points: int, policies: int, words: int, dtype: type = np.int64) -> None:
+        self.sums = np.zeros((points, policies, words), dtype)
         self.devices: set[str] = set()
         # The policies whose saved runs must be played again before they are trusted.
         self.doubted: set[int] = set()
+        # The numbers that some of those runs were saved without, which cannot be compared.
+        self.unsaved: set[str] = set()
         self._spans: list[list[_Spans]] = [[()] * policies for _ in range(points)]
 
     def add(self, entry: Entry) -> None:
@@ -62,14 +64,9 @@ class Ledger:
         )
         return [job for job in jobs if job.policies]
 
-    def copy_points(self, originals: list[int]) -> None:
-        """Give each point the sums of the equal point that was played in its place."""
-        for point, original in enumerate(originals):
-            self.sums[point] = self.sums[original]
-
     def complement(self, runs: int, policies: Collection[int]) -> "Ledger":
         """Return a ledger of empty sums, that lacks just the runs these policies have here."""
-        other = Ledger(*self.sums.shape)
+        other = Ledger(*self.sums.shape, dtype=self.sums.dtype.type)
         rest = tuple(set(range(self.sums.shape[1])).difference(policies))
         for point, rows in enumerate(np.zeros_like(self.sums)):
             other.add(Entry(point, 0, runs, rows, rest))

@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import jax
 
 from klx._runtime.dispatch import host_device
-from klx._runtime.driver import even_width, lanes_for, room_of, side_by_side, workers_and_threads
-from klx.engines.strides.pace import Pace, is_worth_compiling, pace_for, takes_strides
-from klx.engines.strides.table import table_bytes
+from klx._runtime.driver import even_width, lanes_for, side_by_side, workers_and_threads
+from klx.engines.registry import Pace, pace_of, table_bytes
+from klx.questions.base import Point
 from klx.results.sums import MOST_RUNS
 from klx.studies.ledger import Job, Ledger
 from klx.studies.study import Study
@@ -45,43 +45,43 @@ class Shape(NamedTuple):
     table: bool = False
 
 
-def bytes_per_run(times: int, arms: int) -> int:
-    """Bound the memory that a run's checkpoints and their digits take on the device."""
-    return times * (24 * arms + 160)
-
-
-def devices_for(study: Study) -> list[Any]:
+def devices_for(study: Study) -> list[jax.Device]:
     """Return the local devices; or the CPU, if the host drives every cell."""
-    return jax.local_devices() if any(study.traceable) else [host_device("this engine")]
+    return [host_device("this engine")] if all(study.on_host) else jax.local_devices()
 
 
-def pace_of(study: Study, platform: str) -> Pace | None:
-    """Return the pace of the policies that can stride; or None, if the study is too small."""
-    horizon = int(study.times[-1])
-    pays = is_worth_compiling(horizon, study.rounds // len(study.policies))
-    return pace_for(horizon, study.layout.arms, platform) if pays else None
+def pace_at(study: Study, point: Point, policy: int, platform: str) -> Pace | None:
+    """Return the pace at which a cell strides; None if it cannot, or the study is too small."""
+    cell, rounds = point.cells[policy], study.rounds // len(study.policies)
+    if not cell.may_stride:
+        return None
+    return pace_of(cell.policy, point.arms, int(study.times[-1]), rounds, platform)
 
 
 def shape_for(study: Study, platform: str, devices: int) -> Shape:
     """Size the chunks. The shape ignores what is finished, so a resumed sweep compiles the same."""
-    if hasattr(study, "shape"):
-        return study.shape()
+    if not study.layout.is_summed:
+        # A cell is computed whole, and spreads its own work over the cores and devices.
+        return Shape(study.spec.runs, jobs=1, threads=1, workers=1)
     budget = _CPU_BYTES if platform == "cpu" else _ACCELERATOR_BYTES
-    room = max(room_of(study.points[group[0]]) for group in study.groups)
-    lanes = lanes_for(study.layout.arms, platform, room) if any(study.traceable) else _HOST_LANES
-    lanes = min(lanes, max(budget // bytes_per_run(study.layout.times, study.layout.arms), 1))
+    firsts = (study.points[group[0]] for group in study.groups)
+    room = max(
+        study.question.state_size(x, cell) for x in firsts for cell in x.cells if cell.engine
+    )
+    lanes = _HOST_LANES if all(study.on_host) else lanes_for(study.layout.arms, platform, room)
+    lanes = min(lanes, max(budget // study.layout.bytes_per_run, 1))
     workers, threads = workers_and_threads(platform, devices)
     workers *= jax.process_count()
     if sizes := _sizes_with_table(study, platform, lanes, workers):
         return Shape(*sizes, threads, workers, table=True)
     points = sum(map(len, study.groups))
-    # With few points, cut their runs so that every hand has an equal share.
+    # With few points, cut their runs so that every worker has an equal share.
     shares = workers // math.gcd(workers, points) if points < 4 * workers else 1
     width = even_width(study.spec.runs, min(lanes, MOST_RUNS), shares)
     blocks = math.ceil(study.spec.runs / width)
     wanted = min(max(map(len, study.groups)) * blocks, math.ceil(points * blocks / workers))
     room = min(side_by_side(width, study.layout.arms, platform), max(lanes // width, 1))
-    jobs = min(room, wanted) if all(study.traceable) and study.side_by_side else 1
+    jobs = 1 if any(study.on_host) or study.question.stops_early else min(room, wanted)
     return Shape(width, jobs, threads, workers)
 
 
@@ -89,7 +89,7 @@ def _sizes_with_table(
     study: Study, platform: str, lanes: int, workers: int
 ) -> tuple[int, int] | None:
     """Return a width and a number of jobs for chunks that share a table, if a table would pay."""
-    if not all(study.traceable) or not pace_of(study, platform):
+    if any(study.on_host):
         return None
     instances = [list(points) for group in study.groups for points in _by_instance(study, group)]
     cells, per_run = min(map(len, instances)), 0.0
@@ -98,7 +98,7 @@ def _sizes_with_table(
         for policy, cell in enumerate(first.cells):
             if not cell.engine or not study.varies(policy):
                 continue
-            if not takes_strides(cell.policy, first.arms):
+            if not pace_at(study, first, policy, platform):
                 return None
             per_run = max(per_run, table_bytes(cell.policy, first.arms, int(study.times[-1])))
     # A table draws every reward of every arm, where a cell alone would draw only those it takes.
@@ -123,7 +123,7 @@ def chunks(study: Study, ledger: Ledger, shape: Shape) -> Iterator[list[Job]]:
     """
     for group in study.groups:
         for chunk in _unbroken(study, group, shape):
-            alike: dict[Any, list[Job]] = {}
+            alike: dict[Hashable, list[Job]] = {}
             for job in (part for whole in chunk for part in ledger.missing(*whole[:3])):
                 alike.setdefault((job.policies, shape.table and job.first), []).append(job)
             for jobs in alike.values():

@@ -6,14 +6,14 @@ result itself is on the disk.
 """
 
 import contextlib
+import errno
 import io
-import itertools
 import json
 import logging
 import time
 import uuid
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +23,11 @@ import numpy as np
 from klx._errors import InputError
 from klx._files import write_atomically
 from klx.results import files
-from klx.specs.spec import written
+from klx.results.sums import unpack
 from klx.studies.growth import Inheritance
-from klx.studies.identity import identity, in_doubt
+from klx.studies.identity import identity, in_doubt, saved_shapes
 from klx.studies.ledger import Entry, Ledger
+from klx.studies.spec import written
 from klx.studies.study import Study
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ PART_FORMAT = 2
 # A kill loses the work since the last part: a twentieth of the time so far, within these seconds.
 SECONDS_BETWEEN_PARTS = (0.5, 300.0)
 
+# What a file system that has no locks says.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 _log = logging.getLogger("klx")
 
 
@@ -46,11 +50,15 @@ class Store:
     def __init__(self, out: Path, study: Study, overwrite: bool) -> None:
         self._name, self._out = str(out), out.resolve()
         self._folder = self._out.parent / f"{self._out.name}.parts"
-        self._lock = filelock.FileLock(self._folder / "lock", blocking=False)
+        self._lock = filelock.FileLock(
+            self._folder / "lock", blocking=False, fallback_to_soft=False
+        )
+        self._draft = self._folder / f"draft-{uuid.uuid4().hex}"
+        self._is_open = False
         self.identity, self._runs, self._overwrite = identity(study), study.spec.runs, overwrite
         self._study = study
-        self._unsaved: dict[Any, tuple[Entry, ...]] = {}
-        self._forebears: dict[str, tuple[Inheritance, dict[str, Any]]] = {}
+        self._unsaved: dict[Hashable, list[Entry]] = {}
+        self._inheritances: dict[str, tuple[Inheritance, dict[str, Any]]] = {}
         self._started = time.monotonic()
         self._saved = -np.inf
         self._is_written = False
@@ -66,7 +74,11 @@ class Store:
             self._lock.acquire()
         except filelock.Timeout:
             raise InputError(f"another process is writing {self._name}: wait for it") from None
-        self._ledger = ledger
+        except OSError as error:
+            # No lock is needed to be right: parts have names of their own, and no run counts twice.
+            if error.errno not in _NO_LOCKS:
+                raise
+        self._ledger, self._is_open = ledger, True
         if self._out.exists():
             self._recall_result()
         parts = [self._recall_part(path) for path in self._folder.glob("*.npz")]
@@ -87,14 +99,15 @@ class Store:
             if self._overwrite:
                 return
             raise InputError(f"{error}; choose another output, or allow --overwrite") from None
-        self._count(inheritance, (Entry(point, 0, runs, x) for point, x in enumerate(sums)))
+        self._count(inheritance, found, (Entry(point, 0, runs, x) for point, x in enumerate(sums)))
         self._ledger.devices.update(attributes["device"].split("; "))
-        self._is_written = runs == self._runs and inheritance.earlier is self._study
+        is_whole = runs == self._runs and inheritance.earlier is self._study
+        self._is_written = is_whole and not self._ledger.doubted
         if inheritance.has_other_baseline:
             _log.info("the baseline has changed, so the cells of %s are played again", self._name)
         elif inheritance.earlier is not self._study:
             _log.info("adding cells to %s", self._name)
-        elif not self._is_written:
+        elif not is_whole:
             _log.info("adding to the %s runs in %s", f"{runs:,}", self._name)
 
     def _recall_part(self, path: Path) -> bool:
@@ -122,22 +135,36 @@ class Store:
             advice = "finish that sweep, choose another output, or allow --overwrite"
             raise InputError(f"{error}; {advice}") from None
         policies = (tuple(np.flatnonzero(row).tolist()) for row in counted)
-        self._count(inheritance, map(Entry, *zip(*spans, strict=True), sums, policies))
+        entries = map(Entry, *zip(*spans, strict=True), sums, policies)
+        self._count(inheritance, about["identity"], entries)
         self._ledger.devices.update(about["devices"])
         return True
 
-    def _count(self, inheritance: Inheritance, saved: Iterable[Entry]) -> None:
-        for entry in itertools.chain.from_iterable(map(inheritance.entries, saved)):
-            self._ledger.add(entry)
+    def _count(
+        self, inheritance: Inheritance, found: dict[str, Any], saved: Iterable[Entry]
+    ) -> None:
+        """Count saved entries. Of another version's rows, the pieces that are alike are kept."""
+        layout, shapes = inheritance.earlier.layout, saved_shapes(inheritance.earlier, found)
+        alike = {name for name, shape in shapes.items() if layout.shapes.get(name) == shape}
+        self._ledger.unsaved.update(
+            field.name for field in layout.fields if field.name not in alike
+        )
+        for entry in saved:
+            pieces = {name: x for name, x in unpack(shapes, entry.sums).items() if name in alike}
+            rows = layout.pack(pieces, len(entry.sums))
+            for inherited in inheritance.entries(entry._replace(sums=rows)):
+                self._ledger.add(inherited)
 
-    def _admit(self, found: dict[str, Any], spec: Any, runs: int, where: str) -> Inheritance:
+    def _admit(
+        self, found: dict[str, Any], spec: dict[str, Any] | None, runs: int, where: str
+    ) -> Inheritance:
         """Refuse saved work unless it is of this study, or of one that has grown into it."""
-        if (key := json.dumps(spec)) not in self._forebears:
+        if (key := json.dumps(spec)) not in self._inheritances:
             inheritance = Inheritance(self._study, spec)
             is_own = inheritance.earlier is self._study
             own = self.identity if is_own else identity(inheritance.earlier)
-            self._forebears[key] = inheritance, own
-        inheritance, own = self._forebears[key]
+            self._inheritances[key] = inheritance, own
+        inheritance, own = self._inheritances[key]
         doubted = in_doubt(inheritance.earlier, own, found, where)
         if runs > self._runs:
             raise InputError(f"{where} holds {runs:,} runs, more than the spec asks for")
@@ -149,13 +176,12 @@ class Store:
     def keep(self, entries: list[Entry]) -> None:
         """Take a finished chunk, and write a part if one is due."""
         for entry in entries:
-            *earlier, last = self._unsaved.get(key := (entry.point, entry.policies), (None,))
-            if last is not None and last.stop == entry.first:
+            kept = self._unsaved.get(key := (entry.point, entry.policies), [])
+            if kept and kept[-1].stop == entry.first:
+                *kept, last = kept
                 entry = entry._replace(first=last.first, sums=last.sums + entry.sums)
-            elif last is not None:
-                earlier.append(last)
             # One assignment, so that Ctrl-C cannot fall between the sums and their runs.
-            self._unsaved[key] = (*earlier, entry)  # type: ignore[assignment]
+            self._unsaved[key] = [*kept, entry]
         now = time.monotonic()
         if now - self._saved >= np.clip((now - self._started) / 20, *SECONDS_BETWEEN_PARTS):
             self.save()
@@ -180,23 +206,23 @@ class Store:
             counted=np.stack([np.isin(every, entry.policies or every) for entry in entries]),
         )
         path = self._folder / f"{uuid.uuid4().hex}.npz"
-        write_atomically(path, data.getbuffer(), self._folder / "draft")
+        write_atomically(path, data.getbuffer(), self._draft)
         self._unsaved, self._saved = {}, time.monotonic()
 
     def finish(self, dataset: "xarray.Dataset") -> None:
         """Write the result, and only then drop the parts."""
         if not self._is_written:
             data = files.to_bytes(dataset, self._ledger.sums, self.identity)
-            write_atomically(self._out, data, self._folder / "draft")
-        for path in [*self._folder.glob("*.npz"), *self._folder.glob("draft")]:
+            write_atomically(self._out, data, self._draft)
+        for path in [*self._folder.glob("*.npz"), *self._folder.glob("draft*")]:
             path.unlink()
 
     def close(self) -> None:
         """Give up the lock, and remove the folder if it holds no work."""
-        if not self._lock.is_locked:
+        if not self._is_open:
             return
         with contextlib.suppress(OSError):
             if all(path.name == "lock" for path in self._folder.iterdir()):
-                (self._folder / "lock").unlink()
+                (self._folder / "lock").unlink(missing_ok=True)
                 self._folder.rmdir()
         self._lock.release()

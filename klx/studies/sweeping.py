@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -17,15 +17,14 @@ from klx._checks import quote
 from klx._errors import InputError
 from klx._runtime.threads import in_threads
 from klx.results.sums import Layout, carry, recast
-from klx.specs.spec import read_spec
 from klx.studies import cluster, plan
+from klx.studies.dataset import to_dataset, warn_of_results
 from klx.studies.identity import identity
 from klx.studies.ledger import Entry, Job, Ledger
-from klx.studies.questions import study_of
-from klx.studies.runner import Played, Runner, runner_for
+from klx.studies.runner import AnyRunner, Played, runner_for
+from klx.studies.spec import read_spec
 from klx.studies.store import Store
 from klx.studies.study import Study
-from klx.studies.summary import summarise, to_dataset, warn_of_refusals, warn_of_results
 
 if TYPE_CHECKING:
     import xarray
@@ -44,7 +43,7 @@ class Progress(NamedTuple):
 
 
 def sweep(
-    spec: str | os.PathLike[str] | Mapping[str, Any],
+    spec: str | os.PathLike[str] | Mapping[str, object],
     out: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
@@ -79,7 +78,7 @@ def sweep(
         >>> result.regret.dims
         ('policy', 'c', 'gap', 'time')
     """
-    return run_study(study_of(read_spec(spec)), out, overwrite, progress)
+    return run_study(Study(read_spec(spec)), out, overwrite, progress)
 
 
 def run_study(
@@ -89,7 +88,7 @@ def run_study(
     progress: Callable[[Progress], None] | None = None,
 ) -> "xarray.Dataset":
     """Do what `sweep` does, for a study that is already built."""
-    warn_of_refusals(study)
+    study.warn()
     devices = plan.devices_for(study)
     _require_agreement(study, len(devices))
     store = Store(Path(out), study, overwrite) if out is not None and cluster.is_first() else None
@@ -97,7 +96,9 @@ def run_study(
     sections = study.sections()
 
     def begin() -> tuple[Ledger, list[plan.Shape]]:
-        ledger = Ledger(len(study.points), len(study.spec.names), study.layout.size)
+        ledger = Ledger(
+            len(study.points), len(study.spec.names), study.layout.size, study.layout.dtype
+        )
         if store:
             store.open(ledger)
         return ledger, [plan.shape_for(x, devices[0].platform, len(devices)) for x in sections]
@@ -110,19 +111,19 @@ def run_study(
         )
         code = code if study.runs_user_code else None
 
-        def runners() -> Iterator[Runner]:
+        def runners() -> Iterator[AnyRunner]:
             return (runner_for(*pair, devices, code) for pair in zip(sections, shapes, strict=True))
 
         if ledger.doubted:
             again = ledger.complement(study.spec.runs, ledger.doubted)
             _fill(again, study, runners(), None, progress)
-            _require_same_runs(study, ledger, again, out)
+            _replace_doubted(study, ledger, again, str(out))
         _fill(ledger, study, runners(), store, progress)
-        ledger.copy_points(study.originals)
-        summary = summarise(study, ledger.sums)
-        dataset = to_dataset(study, summary, ledger)
+        for point, original in enumerate(study.originals):
+            ledger.sums[point] = ledger.sums[original]
+        dataset = to_dataset(study, ledger)
         cluster.from_first(lambda: store.finish(dataset) if store else None)
-    warn_of_results(study, summary)
+    warn_of_results(study, dataset)
     return dataset
 
 
@@ -133,24 +134,33 @@ def _require_agreement(study: Study, devices: int) -> None:
             raise InputError("the processes differ in their specs or in their numbers of devices")
 
 
-def _require_same_runs(study: Study, saved: Ledger, again: Ledger, out: Any) -> None:
+def _replace_doubted(study: Study, saved: Ledger, again: Ledger, out: str) -> None:
+    """Put the runs that were played again in place of the saved ones, or raise if they differ."""
+    points = sorted(set(study.originals))
     for policy in sorted(saved.doubted):
-        if not _agree(study.layout, saved.sums[:, policy], again.sums[:, policy]):
+        rows = saved.sums[points, policy], again.sums[points, policy]
+        if not _agree(study.layout, *rows, study.spec.runs, but=saved.unsaved):
             raise InputError(
                 f"the work kept for {out} has other runs than {quote(study.spec.names[policy])} "
                 "plays now, as its code or klx has changed; choose another output, or allow "
                 "--overwrite"
             )
+        saved.sums[:, policy] = again.sums[:, policy]
 
 
-def _agree(layout: Any, *rows: np.ndarray) -> bool:
-    if not isinstance(layout, Layout):
-        return np.allclose(rows[0].view(float), rows[1].view(float), 1e-5, 0, equal_nan=True)
-    then, now = map(layout.unpack, rows)
-    # Two programs may round a run's regret differently, though its pulls are the same.
-    before, after = (carry(sums["regret"]).astype(float) for sums in (then, now))
-    same = all((then[name] == now[name]).all() for name in ("pulls", "pulls_squared", "failed"))
-    return same and np.allclose(before, after, rtol=1e-5, atol=0)
+def _agree(layout: Layout, saved: np.ndarray, again: np.ndarray, runs: int, but: set[str]) -> bool:
+    """Say whether whole numbers have the same sums, and the others the same but for rounding."""
+    then, now = layout.unpack(saved), layout.unpack(again)
+
+    def agrees(name: str, whole: bool) -> bool:
+        if not layout.is_summed:
+            return np.allclose(then[name], now[name], rtol=1e-5, atol=0, equal_nan=True)
+        change, squares = carry(then[name] - now[name]), f"{name}/squares"
+        if whole:
+            return not change.any() and np.array_equal(then[squares], now[squares])
+        return bool((10**10 * change**2 <= runs * carry(now[squares])).all())
+
+    return all(agrees(field.name, field.whole) for field in layout.fields if field.name not in but)
 
 
 def describe_devices() -> str:
@@ -162,7 +172,7 @@ def describe_devices() -> str:
 def _fill(
     ledger: Ledger,
     study: Study,
-    runners: Iterable[Runner],
+    runners: Iterable[AnyRunner],
     store: Store | None,
     progress: Callable[[Progress], None] | None,
 ) -> None:
@@ -202,7 +212,7 @@ def _fill(
             store.save()
 
 
-def _play(runner: Runner, chunks: Iterator[list[Job]]) -> Iterator[Played]:
+def _play(runner: AnyRunner, chunks: Iterator[list[Job]]) -> Iterator[Played]:
     """Yield the outcome of every chunk, in order, whichever process played it."""
     processes, rank, threads = jax.process_count(), jax.process_index(), runner.shape.threads
     if processes == 1:

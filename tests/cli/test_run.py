@@ -13,7 +13,7 @@ import pytest
 from klx import policies
 from klx.cli import devices
 from klx.specs import catalogue
-from klx.studies import load
+from klx import load
 
 TWO = "run --arms bernoulli:0.9,0.8"
 

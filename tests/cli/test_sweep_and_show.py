@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from klx.cli.app import execute
-from klx.studies import load
+from klx import load
 
 SPEC = r"""
 arms = "bernoulli:0.5,0.5-gap"

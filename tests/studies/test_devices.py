@@ -10,7 +10,7 @@ import xarray
 import klx
 from klx._runtime import driver
 from klx.engines import rounds
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies import cluster, load, plan, sweep
 from klx.studies.ledger import Ledger
 from klx.studies.runner import Runner, adder, player

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import klx
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies import sweep
 from klx.studies.study import Study
 

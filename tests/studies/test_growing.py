@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import klx
 from klx.results.files import read_sums
 from klx.results.ranking import rank
-from klx.specs.spec import read_spec, written
+from klx.studies.spec import read_spec, written
 from klx.studies import plan, runner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(handful|skipping)")

@@ -236,7 +236,7 @@ def test_a_second_process_is_refused(spec_file, out, unbroken, start):
 
 
 def test_changed_code_and_data_are_changed_specs(tmp_path):
-    from klx.specs.spec import read_spec
+    from klx.studies.spec import read_spec
     from klx.studies.identity import identity
     from klx.studies.study import Study
 

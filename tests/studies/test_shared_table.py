@@ -7,7 +7,7 @@ from cases import slow
 
 import klx
 from klx.engines.strides import pace
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies import plan
 from klx.studies.ledger import Entry, Ledger
 from klx.studies.study import Study

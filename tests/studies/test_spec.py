@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import klx
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies.study import Study
 
 CLEAN = """arms = "bernoulli:0.5,0.5-gap"

@@ -19,7 +19,7 @@ from klx._runtime import driver
 from klx.engines import rounds
 from klx.engines.registry import ENGINES
 from klx.results.ranking import rank
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies import load, plan, runner, sweep
 from klx.studies.questions import study_of
 from klx.studies.study import Study

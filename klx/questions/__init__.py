@@ -1,0 +1,22 @@
+"""What a sweep can ask of each policy: its regret, its draws to name the best arm, or its tail.
+
+A question of your own is a subclass of `Question`.
+"""
+
+from klx.questions.base import Cell, Column, Panel, Point, Question, Variable
+from klx.questions.catalogue import question_of
+from klx.results.statistics import Totals
+from klx.results.sums import Histogram, Number
+
+__all__ = [
+    "Cell",
+    "Column",
+    "Histogram",
+    "Number",
+    "Panel",
+    "Point",
+    "Question",
+    "Totals",
+    "Variable",
+    "question_of",
+]
