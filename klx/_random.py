@@ -1,10 +1,11 @@
 """Keys, and random words and uniforms straight from a key's generator."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -17,14 +18,14 @@ def key_of(seed: int) -> Array:
     return jax.random.key(seed, impl=_THREEFRY)
 
 
-def portable(key: Array) -> Array:
+def portable(key: Array | np.ndarray) -> Array:
     """Return a typed key whose draws depend neither on the device nor on `vmap`.
 
     Those of an RBG key do. It begins with the Threefry key of its seed, which takes its place.
     """
     if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if jax.random.key_impl(key) not in ("rbg", "unsafe_rbg"):
-            return key
+            return jnp.asarray(key)
         key = jax.random.key_data(key)
     return jax.random.wrap_key_data(key[:2], impl=_THREEFRY)
 
@@ -57,7 +58,7 @@ def uniform_from(high: Array, low: Array) -> Array:
     return jnp.minimum(value, 1 - jnp.finfo(value.dtype).epsneg)
 
 
-def call_with_key(function: Callable[..., _Value], *arguments: object) -> _Value:
+def call_with_key(function: Callable[..., _Value], *arguments: Any) -> _Value:
     """Call a user's function, whose last argument is a Philox key.
 
     `jax.random.poisson` takes only Threefry keys, so a function that uses it gets one of the same

@@ -5,7 +5,7 @@ or `vmap` does.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ from jax.typing import ArrayLike
 # Up to this many arms, a chain of selects beats a gather, and a loop over arms is unrolled.
 FEW_ARMS = 16
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def pick(values: ArrayLike, arm: Array) -> Array:
@@ -45,7 +46,7 @@ def lanes_last(function: _Function) -> _Function:
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
+    def rule(size: int, batched: list[object], *arguments: object) -> tuple[object, object]:
         def to_last(x: Array, has_lanes: bool) -> Array:
             return jnp.moveaxis(x if has_lanes else lax.broadcast(x, (size,)), 0, -1)
 
@@ -62,7 +63,7 @@ def count_pull(pulls: Array, arm: Array) -> Array:
     return pulls + one_hot(arm, len(pulls))
 
 
-def fold(step: Callable[[Any, Any], Any], start: Any, rows: Any) -> Any:
+def fold(step: Callable[..., _Value], start: _Value, rows: object) -> _Value:
     """Carry a value through `step(value, row)` for each arm's row in turn."""
     return lax.scan(lambda value, row: (step(value, row), None), start, rows, unroll=FEW_ARMS)[0]
 

@@ -5,7 +5,7 @@ do it for many runs at once.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,13 @@ from jax import Array, lax
 from klx._checks import no_gradient
 from klx._kernels.divergence import two_outcome_kl
 from klx._kernels.lanes import any_lane, count_pull, fold, lanes_last, one_hot, pick, settled
-from klx._numerics import select
+from klx._numerics import Sum, select
 
 # `entry(values, arm)` is values[arm], and `with_pull(pulls, arm)` has 1 more at the arm.
 entry, with_pull = pick, count_pull
 _FEW_ROWS = 8
+_Tree = TypeVar("_Tree")
+_Value = TypeVar("_Value")
 
 
 def pull(pulls: Array, arm: Array, reward_after: Callable[[Array], Array]) -> tuple[Array, Array]:
@@ -135,7 +137,7 @@ def bernoulli_evidence(n: Array, mean: Array, rest: Array) -> Array:
     return settled(n * two_outcome_kl(mean, rest, best, least, gap))
 
 
-def if_any(flags: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
+def if_any(flags: Array, compute: Callable[[], _Tree], otherwise: _Tree) -> _Tree:
     """`compute()` if any flag is set. If none is, it may be that or `otherwise`, which is free."""
     return lax.cond(any_lane(flags), compute, lambda: otherwise)
 
@@ -169,7 +171,7 @@ def largest_by_words(scores: Array, words: Array) -> Array:
 
 
 @lanes_last
-def put_first(flags: Array, rows: Any, new: Any) -> tuple[Any, Array]:
+def put_first(flags: Array, rows: _Tree, new: _Tree) -> tuple[_Tree, Array]:
     """The rows with a new one at the first flag that is set, and whether there was one."""
     first = settled(untried_or(~flags, jnp.full(flags.shape[1:], -1, jnp.int32)))
     here = one_hot(first, len(flags))
@@ -189,7 +191,9 @@ def remove_reward(fields: tuple[Any, ...], arm: Array, reward: Array, go: Array)
     return pulls, *jax.tree.map(lambda x: x * (pulls > 0), sums)
 
 
-def in_turn(step: Callable[[Any, Array], Any], carry: Any, rows: Array) -> tuple[Any, Any]:
+def in_turn(
+    step: Callable[[_Tree, Array], tuple[_Tree, _Value]], carry: _Tree, rows: Array
+) -> tuple[_Tree, _Value]:
     """`lax.scan`. A few rows are written out, since `vmap` moves a loop's lanes to the front."""
     if len(rows) > _FEW_ROWS:
         return lax.scan(step, carry, rows)
@@ -213,19 +217,19 @@ def is_arm(arm: Array, like: Array) -> Array:
 
 
 @lanes_last
-def marked(flag: Array, then: Any, otherwise: Any) -> Any:
+def marked(flag: Array, then: _Tree, otherwise: _Tree) -> _Tree:
     """One pytree or the other, by one flag."""
     return select(flag, then, otherwise)
 
 
 @lanes_last
-def add_to_arm(pulls: Array, sums: Any, arm: Array, reward: Array) -> tuple[Array, Any]:
+def add_to_arm(pulls: Array, sums: Sum, arm: Array, reward: Array) -> tuple[Array, Sum]:
     """The counts and the sums after one more reward."""
     pulled = one_hot(arm, len(pulls))
     return pulls + pulled, sums.add(reward, where=pulled)
 
 
 @lanes_last
-def once(values: Any) -> Any:
+def once(values: _Tree) -> _Tree:
     """The same numbers, computed here and not again in each place that uses them."""
     return jax.tree.map(settled, values)

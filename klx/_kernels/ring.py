@@ -1,6 +1,7 @@
 """A ring that keeps the last entries of a stream, on the first axis of each of its arrays."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from klx._kernels.lanes import lanes_last
 
 # The longest window or delay. A block of runs is narrowed to hold its rings.
 LONGEST = 100_000
+_Tree = TypeVar("_Tree")
 
 
 def room_for(count: float) -> int:
@@ -17,12 +19,12 @@ def room_for(count: float) -> int:
     return max(2 ** int(count).bit_length(), 8)
 
 
-def empty(like: Any, room: int) -> Any:
+def empty(like: _Tree, room: int) -> _Tree:
     """A ring of zeros, whose entries have these shapes and dtypes."""
     return jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
 
 
-def pushed(ring: Any, entry: Any, count: Array, age: Array) -> tuple[Any, Any]:
+def pushed(ring: _Tree, entry: _Tree, count: Array | int, age: Array) -> tuple[_Tree, _Tree]:
     """The ring with the entry that follows `count` others, and the entry `age` before that one."""
     last = len(jax.tree.leaves(ring)[0]) - 1
     ring = jax.tree.map(lambda rows, new: _put(rows, count & last, new), ring, entry)
@@ -30,12 +32,14 @@ def pushed(ring: Any, entry: Any, count: Array, age: Array) -> tuple[Any, Any]:
     return ring, jax.tree.map(lambda rows: _get(rows, (count - age) & last), ring)
 
 
-def _by_lanes(plain: Any, scattered: Any) -> Any:
+def _by_lanes(plain: Callable[..., Array], scattered: Callable[..., Array]) -> Callable[..., Array]:
     """`plain`, which under `vmap` keeps the lanes last; `scattered` if their places differ."""
     wrapped = jax.custom_batching.custom_vmap(plain)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: list[bool], rows: Array, place: Array, *new: Array) -> Any:
+    def rule(
+        size: int, batched: list[bool], rows: Array, place: Array, *new: Array
+    ) -> tuple[Array, bool]:
         if batched[1]:
             axes = [0 if has_lanes else None for has_lanes in batched]
             return jax.vmap(lanes_last(scattered), axes)(rows, place, *new), True

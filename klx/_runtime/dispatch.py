@@ -1,8 +1,8 @@
 """Calling JAX from the host: where a function runs, and how it is compiled."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,13 @@ from jax import lax
 from klx._checks import is_traced, no_gradient
 from klx._errors import InputError
 
+_Tree = TypeVar("_Tree")
+_Value = TypeVar("_Value")
+_State = TypeVar("_State", bound=tuple)
 COMMAND_BUFFER = "xla_gpu_enable_command_buffer"
 
 
-def host_device(who: str) -> Any:
+def host_device(who: str) -> jax.Device:
     """The CPU, for work in float64 that the host drives: a TPU lacks it, and most GPUs are slow."""
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -32,7 +35,7 @@ def default_platform() -> str:
     return chosen if isinstance(chosen, str) else chosen.platform
 
 
-def compiler_options(platform: str) -> dict[str, Any] | None:
+def compiler_options(platform: str) -> dict[str, str | int] | None:
     """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`."""
     if platform == "gpu":
         # Else the host reads a loop's condition back after every step. The user's own flag wins.
@@ -47,45 +50,47 @@ def compiler_options(platform: str) -> dict[str, Any] | None:
     }
 
 
-def on_host(arguments: Any) -> bool:
+def on_host(arguments: object) -> bool:
     """Whether no transformation is at work, on these arguments or around the call."""
     # An operation on constants gives a tracer exactly when an outer `jit` is at work.
     return not is_traced((arguments, jnp.zeros(()) + 0))
 
 
-def require_host(name: str, arguments: Any) -> None:
+def require_host(name: str, arguments: object) -> None:
     """Refuse a call under a transformation; under `grad`, say where slopes are to be had."""
     if not on_host(arguments):
         no_gradient(list(filter(is_traced, jax.tree.leaves(arguments))))
         raise InputError(f"{name} runs on the host, not under jit or vmap: use a Python loop")
 
 
-def strongly_typed(leaf: Any) -> Any:
+def strongly_typed(leaf: object) -> jax.Array | np.ndarray:
     if not isinstance(leaf, jax.Array):
         return np.asarray(leaf)  # `jnp.asarray` would make a tracer of it inside `jax.grad`
-    return lax.convert_element_type(leaf, leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
+    return lax.convert_element_type(leaf, leaf.dtype) if jax.typeof(leaf).weak_type else leaf
 
 
-def structure(tree: Any) -> tuple[Any, ...]:
+def structure(tree: object) -> tuple[Hashable, ...]:
     """Return a key that is equal for the arguments that share a compiled program."""
     leaves, definition = jax.tree.flatten(tree)
     return definition, *((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
 
-def in_float64(tree: Any) -> Any:
+def in_float64(tree: _Tree) -> _Tree:
     """The same numbers as NumPy arrays, with every float in float64."""
     arrays = jax.tree.map(np.asarray, tree)
     return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, arrays)
 
 
-def for_each(function: Callable[[Any], Any], rows: Any, together: int = 1) -> Any:
+def for_each(
+    function: Callable[..., _Value], rows: jax.Array | np.ndarray, together: int = 1
+) -> _Value:
     """`lax.map`; but outside `jit` a plain loop, so that what `function` calls is compiled once."""
     if not on_host(()):
         return lax.map(function, rows, batch_size=together if together > 1 else None)
     return jax.tree.map(lambda *results: jnp.stack(results), *map(function, rows))
 
 
-def until(step: Callable[[Any], Any], state: Any, inputs: Any) -> Any:
+def until(step: Callable[[_State], _State], state: _State, inputs: object) -> _State:
     """Apply `step` until the state's first entry is true; on the host, in a plain loop."""
     if not on_host((state, inputs)):
         return lax.while_loop(lambda state: ~state[0], step, state)

@@ -6,13 +6,14 @@ import itertools
 import math
 import queue
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.sharding import SingleDeviceSharding
+from jax.stages import Compiled, Wrapped
 
 from klx._checks import is_traced, library_for
 from klx._estimate import Estimate
@@ -24,6 +25,9 @@ ACCELERATOR_LANES = 2**18
 # Whole vectors, so that no run falls into a scalar remainder loop, which may round differently.
 VECTOR = 32
 
+_Shared = TypeVar("_Shared")
+_Rows = TypeVar("_Rows")
+_Value = TypeVar("_Value")
 Progress = Callable[[int, int], None]
 
 
@@ -52,7 +56,7 @@ def side_by_side(runs: int, arms: int, platform: str | None = None) -> int:
     return max(lanes_for(arms, platform) // (runs * (2 if platform == "cpu" else 1)), 1)
 
 
-def over_jobs(one_job: Callable[..., Any], jobs: Any) -> Any:
+def over_jobs(one_job: Callable[..., _Value], jobs: tuple[object, ...]) -> _Value:
     """Apply a function to jobs whose arguments are stacked on a first axis."""
     if len(jax.tree.leaves(jobs)[0]) > 1:
         return jax.vmap(one_job)(*jobs)
@@ -78,33 +82,35 @@ def workers_and_threads(platform: str, devices: int) -> tuple[int, int]:
 class DevicePool:
     """Devices, as so many threads share them. Each program is compiled once for each device."""
 
-    def __init__(self, devices: list[Any], threads: int) -> None:
+    def __init__(self, devices: list[jax.Device], threads: int) -> None:
         self.places = list(map(SingleDeviceSharding, devices))
-        self._programs, self._free = Memo(), queue.SimpleQueue[Any]()
+        self._programs, self._free = Memo(), queue.SimpleQueue[SingleDeviceSharding]()
         for place in itertools.islice(itertools.cycle(self.places), threads):
             self._free.put(place)
 
     @contextlib.contextmanager
-    def a_free_device(self) -> Iterator[Any]:
+    def a_free_device(self) -> Iterator[SingleDeviceSharding]:
         place = self._free.get()
         try:
             yield place
         finally:
             self._free.put(place)
 
-    def program(self, function: Any, arguments: tuple[Any, ...], place: Any) -> Any:
+    def program(
+        self, function: Wrapped, arguments: tuple[object, ...], place: SingleDeviceSharding
+    ) -> Compiled:
         """The compiled function. Left to `jit`, threads that met it together would each compile."""
-        form = function, structure(arguments), place
+        form: tuple[object, ...] = function, structure(arguments), place
         return self._programs.get(form, lambda: function.lower(*arguments).compile())
 
 
 def over_blocks(
-    play: Callable[[range], Any],
+    play: Callable[[range], _Value],
     runs: int,
     width: int,
     threads: int,
     progress: Progress | None = None,
-) -> Any:
+) -> _Value:
     """Call `play` on each block of `range(runs)`, and join its arrays on their first axis.
 
     With no threads, the caller plays the blocks itself.
@@ -119,15 +125,15 @@ def over_blocks(
 
 
 def over_runs(
-    function: Callable[[Any, Any], Any],
-    shared: Any,
-    rows: Any,
+    function: Callable[[_Shared, _Rows], _Value],
+    shared: _Shared,
+    rows: _Rows,
     most: int,
     step: int = VECTOR,
     progress: Progress | None = None,
     summed: bool = False,
     brief: bool = False,
-) -> Any:
+) -> _Value:
     """`function(shared, rows)`, in blocks of at most `most` rows; each array has a row for a run.
 
     From the host the blocks go to every core and device. Under `jit` or `vmap` they are played in
@@ -144,12 +150,12 @@ def over_runs(
     program = _program(function, summed, width, devices[0].platform)
     shared, rows = jax.tree.map(strongly_typed, shared), jax.device_get(rows)
 
-    def arguments(block: range, place: Any) -> tuple[Any, ...]:
+    def arguments(block: range, place: SingleDeviceSharding) -> tuple[object, ...]:
         places = np.minimum(block.start + np.arange(width), runs - 1)
         own = jax.device_put(shared, place) if len(devices) > 1 or chosen else shared
         return own, jax.tree.map(lambda leaf: leaf[places], rows), np.int32(len(block))
 
-    def play(block: range) -> Any:
+    def play(block: range) -> _Value:
         with pool.a_free_device() as place:
             given = arguments(block, place)
             results = (program if brief else pool.program(program, given, place))(*given)
@@ -166,18 +172,25 @@ def over_runs(
 
 
 def mean_over_runs(
-    function: Callable[[Any, Any], Any], shared: Any, rows: Any, most: int
+    function: Callable[[_Shared, _Rows], Array], shared: _Shared, rows: _Rows, most: int
 ) -> Estimate:
     """The mean of the vectors that `over_runs` would give, which are summed a block at a time."""
     total, squares = over_runs(function, shared, rows, most, summed=True).sum(0)
     return Estimate.of_sums(total, squares, len(jax.tree.leaves(rows)[0]))
 
 
-def _map(function: Any, summed: bool, width: int, shared: Any, rows: Any, count: Any) -> Any:
+def _map(
+    function: Callable[[_Shared, _Rows], Array],
+    summed: bool,
+    width: int,
+    shared: _Shared,
+    rows: _Rows,
+    count: Array,
+) -> Array:
     """The results of all the rows; or, for each block, two sums over the first `count` of them."""
     size = len(jax.tree.leaves(rows)[0])
 
-    def play(places: jax.Array) -> Any:
+    def play(places: Array) -> Array:
         results = function(shared, jax.tree.map(lambda x: x[jnp.minimum(places, size - 1)], rows))
         if not summed:
             return results
@@ -189,7 +202,9 @@ def _map(function: Any, summed: bool, width: int, shared: Any, rows: Any, count:
 
 
 @functools.cache
-def _program(function: Any, summed: bool, width: int, platform: str = "") -> Any:
+def _program(
+    function: Callable[..., object], summed: bool, width: int, platform: str = ""
+) -> Wrapped:
     """`_map`, compiled. Only a call from the host may name a platform, and get its options."""
     block = functools.partial(_map, function, summed, width)
     return jax.jit(block, compiler_options=compiler_options(platform))

@@ -93,7 +93,7 @@ def _program(engine: str, options: bool = True) -> Callable[[Problem], jax.Array
     return jax.jit(lambda problem: play(problem, engine=engine).pulls, compiler_options=chosen)
 
 
-def _against(name: str, pulls: jax.Array, truth: float) -> Finding:
+def _against(name: str, pulls: jax.Array | np.ndarray, truth: float) -> Finding:
     mean, stderr = Estimate.of(np.asarray(pulls, float)[:, -1, 1])
     text = f"{name}: {mean:.4f} ± {stderr:.4f} pulls, for {truth:.4f}"
     return Finding(text, abs(mean - truth) < _MOST_ERRORS * stderr)

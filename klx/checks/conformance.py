@@ -16,8 +16,8 @@ from klx.checks.promises import check_family, check_g, check_law, expect
 from klx.engines.rounds import simulate
 from klx.environments.streams import Streams
 from klx.families import Family
-from klx.policies.base import AnyPolicy, Policy, suited
-from klx.policies.optimistic import KLIndex, kl_index_of
+from klx.policies.base import AnyPolicy, Policy, suited, unwrapped
+from klx.policies.optimistic import kl_index_of
 
 _HORIZON = 30
 _RUNS = 64
@@ -48,14 +48,14 @@ def check_policy(policy: AnyPolicy, arms: Arms | None = None, *, fair_ties: bool
     arms = require_arms(Bernoulli([0.6, 0.5, 0.2]) if arms is None else arms)
     policy, key = suited(policy, arms), key_of(0)
     _check_shapes(policy, len(arms), key)
-    own, fields = arms_of_run(arms, key), vars(policy)
+    own, index = arms_of_run(arms, key), kl_index_of(policy)
     # With no kl index, a policy may still keep a g and a family in fields of those names.
-    index = kl_index_of(policy) or KLIndex(fields.get("g"), fields.get("family"), None)
+    parts = vars(index or unwrapped(policy))
     check_law(own, key)
-    check_g(index.g, len(arms), _HORIZON)
-    if isinstance(index.family, Family):
-        low, high = index.unit or (0, 1)
-        check_family(index.family, (np.asarray(own.means) - low) / (high - low))
+    check_g(parts.get("g"), len(arms), _HORIZON)
+    if isinstance(family := parts.get("family"), Family):
+        low, high = (index and index.unit) or (0, 1)
+        check_family(family, (np.asarray(own.means) - low) / (high - low))
     pulls = simulate(policy, arms, key, _HORIZON, _RUNS, at=[]).pulls
     select = jax.jit(functools.partial(call_with_key, policy.select))
     update = jax.jit(policy.update)

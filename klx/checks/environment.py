@@ -80,7 +80,7 @@ def _play(environment: Environment, horizon: int) -> tuple[Array, Feedback, Acco
 
         world = own.reset(streams)
         _, (chosen, feedback, accounts) = jax.lax.scan(
-            one_round, world, np.arange(horizon, dtype=np.int32)
+            one_round, world, jnp.arange(horizon, dtype=jnp.int32)
         )
         return chosen, feedback, own.account(world), accounts
 
@@ -128,7 +128,7 @@ def _check_accounts(
     expect(shapes == [(arms,), (), ()], "an account has pulls for each arm, and two single regrets")
     expect(not any(map(np.any, before)), "the account must be 0 before the first round")
     added = np.diff(accounts.pulls, axis=1, prepend=0)
-    own = np.take_along_axis(added, chosen, 2)
+    own = np.take_along_axis(added, np.asarray(chosen), 2)
     is_counted = np.isin(own, (0, 1)).all() and own.any(2).all() and abs(added).sum() == own.sum()
     expect(is_counted, "the account's pulls are not those that were made")
     expect(np.isfinite(accounts[1:]).all(), "a regret is not finite")

@@ -60,7 +60,7 @@ def _check_shapes_of_bounds(family: families.Family, means: np.ndarray) -> None:
         is_level = np.allclose(widths, widths[:1], 1e-4, 1e-6 * abs(upper).max())
         expect(is_level, "shifted_upper: upper - mean changes with the mean")
     if has_series(family):
-        series = jax.jit(lambda g: jnp.stack(family.score_series(mean * n, n, g, 2)))
+        series = jax.jit(lambda g: jnp.stack(offered(family, "score_series")(mean * n, n, g, 2)))
         terms, moved = np.asarray(series(g)), np.asarray(series(1.1 * g))[0]
         higher = np.subtract.outer(upper, upper) > 1e-4 * np.ptp(upper)
         in_order = np.greater.outer(terms[0], terms[0])[higher].all()

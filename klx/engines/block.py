@@ -17,6 +17,7 @@ from klx.engines.problem import Problem
 from klx.environments.base import (
     Environment,
     Feedback,
+    as_arms,
     as_environment,
     is_plain,
     laws_in,
@@ -48,7 +49,7 @@ class Block(NamedTuple):
     def undrawn(cls, problem: Problem, policy_axes: Any = None) -> "Block":
         """Make a block whose environment still holds any priors."""
         environment = as_environment(problem.arms).until(problem.horizon)
-        players = suited(problem.policy, problem.arms), environment
+        players = suited(problem.policy, as_arms(problem.arms)), environment
         policy, environment = no_gradient(jax.tree.map(jnp.asarray, players))
         if not is_plain(environment):
             news = jax.eval_shape(_no_feedback, environment, problem.key)

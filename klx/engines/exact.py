@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 from scipy import special
 
 from klx._capabilities import offered
@@ -21,10 +20,11 @@ from klx._runtime.dispatch import host_device, in_float64, require_host
 from klx.arms import Arms
 from klx.arms.laws import Bernoulli, law_of
 from klx.arms.priors import beta_shapes
-from klx.engines.problem import Problem, check_players, check_precision, checkpoints
+from klx.engines.problem import Problem, Times, check_players, check_precision, checkpoints
 from klx.engines.result import Curve
 from klx.environments import Batched, Delayed
-from klx.environments.base import Environment, is_plain, laws_in, regret_of
+from klx.environments.base import Environment, as_arms, is_plain, laws_in, regret_of
+from klx.environments.late import is_only_late
 from klx.policies import IndexPolicy, Statistics
 from klx.policies.base import AnyPolicy, suited
 
@@ -66,7 +66,7 @@ class ExactResult(Curve):
 
 
 def exact(
-    policy: AnyPolicy, arms: Arms | Environment, horizon: int, at: ArrayLike | None = None
+    policy: AnyPolicy, arms: Arms | Environment, horizon: int, at: Times = None
 ) -> ExactResult:
     """Compute the true expected pulls and regret of a policy on two Bernoulli arms.
 
@@ -104,7 +104,7 @@ def admit(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int =
         check_precision(policy, arms, horizon)
         if cause := _why_not_arms(arms):
             raise InputError(f"exact {cause}: use klx.simulate for this {type(arms).__name__}")
-        policy = suited(policy, arms)
+        policy = suited(policy, as_arms(arms))
         start = policy.seeded(policy.init(2, horizon), key_of(0))
         if not isinstance(start, Statistics) or not _alike(start, Statistics.empty(2, horizon)):
             raise InputError("exact needs an index policy of counts and sums: use klx.simulate")
@@ -120,16 +120,12 @@ def admit(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int =
 def _why_not_arms(arms: Arms | Environment) -> str:
     if isinstance(arms, Delayed) and (arms.is_geometric or arms.delay > _LONGEST_DELAY):
         return f"would carry too many states for a random delay, or one of over {_LONGEST_DELAY}"
-    if not is_plain(arms.arms if _is_late(arms) else arms):
+    if not is_plain(arms.arms if is_only_late(arms) else arms):
         return "would carry too many states in any environment but one fixed delay or one batching"
     (law,) = laws_in(arms)
     if len(law) != 2 or not (isinstance(law_of(law), Bernoulli) or beta_shapes(law)):
         return "would carry too many states for any but two Bernoulli arms, or a Beta prior on them"
     return ""
-
-
-def _is_late(arms: Arms | Environment) -> bool:
-    return type(arms) in (Batched, Delayed)
 
 
 def play(problem: Problem) -> ExactResult:
@@ -147,9 +143,9 @@ def play(problem: Problem) -> ExactResult:
         )
 
     with jax.enable_x64(), jax.default_device(host_device("exact")):
-        policy = jax.device_put(in_float64(suited(problem.policy, arms)))
+        policy = jax.device_put(in_float64(suited(problem.policy, as_arms(arms))))
         second = functools.partial(_chance_of_second, policy, horizon=horizon)
-        carry = functools.partial(_carry_late, arms) if _is_late(arms) else _carry
+        carry = functools.partial(_carry_late, arms) if is_only_late(arms) else _carry
         pulls, earned, final_law = carry(second, chance, horizon)
     regret = (
         _mean_of_best(a, b) * times - earned[times] if shapes else regret_of(pulls[times], means)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from klx._capabilities import offered
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
 from klx._numerics import select, tolerant
@@ -101,7 +102,9 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
         chex.assert_rank(list(news), {0, 1}, custom_message="feedback is a number or a vector")
         told = Round(t, known, jnp.where(ok, arm, -1), news, environment.account(world))
         if not any(map(jnp.ndim, news)):
-            run = run._replace(state=policy._observe(run.state, *news, True))
+            run = run._replace(
+                state=policy._observe(run.state, news.arm, news.reward, news.arrived, True)
+            )
         return run._replace(world=world, ok=ok), told
 
     runs, rounds = block.each(pay, runs, arm, *([t] if jnp.ndim(t) else []))
@@ -153,7 +156,8 @@ def _choice(policy: Policy, state: object, key: Array, width: int) -> Array:
         arm = settled(jnp.int32(call_with_key(policy.select, state, key)))
         chex.assert_rank(arm, 0, custom_message="select must return one arm")
         return arm
-    arms = call_with_key(lambda key: policy.select_several(state, key, width), key)
+    select_several = offered(policy, "select_several")
+    arms = call_with_key(lambda key: select_several(state, key, width), key)
     chex.assert_shape(arms, (width,), custom_message="select_several must return `count` arms")
     return jnp.int32(arms)
 
@@ -216,7 +220,7 @@ def play_plain(block: Block, recorder: Recorder, times: Array) -> Kept:
     def are_over(records: object) -> Array:
         if not may_stop:
             return jnp.zeros(block.lanes, bool)
-        return block.each(lambda _, __, ___, record: recorder.is_over(record), records)
+        return block.each(lambda _, __, ___, x: jnp.asarray(recorder.is_over(x)), records)
 
     def goes_on(stop: Array, now: _Clocked) -> Array:
         return (now.t < stop) & (any_lane(~are_over(now.records)) if may_stop else True)

@@ -7,7 +7,7 @@ falls therefore costs time, never accuracy.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from klx.arms import Arms
 from klx.arms.laws import Bernoulli, kind_of
 from klx.engines.block import Block
 from klx.engines.recorders import Kept, Recorder
-from klx.environments.base import Account, Environment, World, is_plain
+from klx.environments.base import Account, Environment, World, as_arms, is_plain
 from klx.exploration.calling import Exploration, dependencies, evaluate
 from klx.families.series import has_series, series_holds, series_order
 from klx.policies.base import AnyPolicy, suited
@@ -35,11 +35,11 @@ _Tree = TypeVar("_Tree")
 
 def serves(policy: AnyPolicy, arms: Arms | Environment) -> bool:
     """Say whether the arms are plain, and the policy has a kl index whose family has a series."""
-    index = kl_index_of(suited(policy, arms))
+    index = kl_index_of(suited(policy, as_arms(arms)))
     return is_plain(arms) and index is not None and has_series(index.family)
 
 
-def counts_binary(index: KLIndex, arms: Arms) -> bool:
+def counts_binary(index: KLIndex, arms: Arms | Environment) -> bool:
     """Whether the index adds up rewards of 0 or 1, whose sums are exact."""
     return kind_of(arms) is Bernoulli and not index.unit
 
@@ -63,7 +63,7 @@ class Indexed:
     def __init__(self, block: Block) -> None:
         self.block, self.arms = block, block.each(lambda _, x, __: x.arms.means).shape[0]
         per_run = block.policy_axes is not None
-        index_of = jax.vmap(kl_index_of, -1, -1) if per_run else kl_index_of
+        index_of: Callable[..., Any] = jax.vmap(kl_index_of, -1, -1) if per_run else kl_index_of
         self.policy = index_of(block.policy)
         self.scaling = self.policy.unit
         reads = dependencies(in_first_lane(self.policy.g, block.policy_axes))
@@ -93,7 +93,8 @@ class Indexed:
             ends = offered(g, "value_range")(*floats, float(self.arms))
             return tuple(jnp.asarray(end, float) for end in ends)
 
-        return self._in_lanes(of, (t, t + rounds), (pulls, pulls + more))
+        low, high = self._in_lanes(of, (t, t + rounds), (pulls, pulls + more))
+        return low, high
 
     def _in_lanes(self, function: Callable[..., _Tree], t: object, n: object) -> _Tree:
         """`function(g, t, n)`, computed once for the lanes and arms that share its arguments."""
@@ -122,7 +123,7 @@ class Indexed:
         def account(
             _: object, environment: Environment, __: object, pulls: Array, totals: Array
         ) -> Account:
-            best, (low, high) = jnp.max(environment.arms.means), self.scaling or (0, 1)
+            best, (low, high) = jnp.max(environment.arms_at(0).means), self.scaling or (0, 1)
             shortfall = total(pulls * (best - low) - (high - low) * totals)
             return environment.account(World(pulls, Sum(shortfall, jnp.zeros(()))))
 

@@ -1,6 +1,6 @@
 """A problem as the engines take it, and what is refused before any round is played."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,10 +17,13 @@ from klx._random import portable
 from klx._runtime.dispatch import default_platform
 from klx.arms.base import Arms, Limit, is_prior
 from klx.engines.strides.pace import Pace, pace_for, takes_strides
-from klx.environments.base import Environment, as_environment, laws_in, layers_of
+from klx.environments.base import Environment, as_arms, as_environment, laws_in, layers_of
 from klx.environments.late import is_late
 from klx.exploration.soundness import limits_of
 from klx.policies.base import AnyPolicy, as_policy, unwrapped
+
+# The times that a user asks to keep; None for the default ones.
+Times = ArrayLike | Sequence[int] | None
 
 MAX_HORIZON = 2**31 - 1
 MAX_RUNS = 2**31 - 1
@@ -53,7 +56,7 @@ def make_problem(
     key: Array,
     horizon: int,
     runs: int,
-    at: ArrayLike | None,
+    at: Times,
     first_run: Array | int = 0,
 ) -> Problem:
     """Build the problem, or raise if it cannot be played round by round."""
@@ -68,7 +71,7 @@ def make_problem(
     return Problem(policy, arms, key, run_ids, times, horizon, precise, pace)
 
 
-def checkpoints(horizon: int, at: ArrayLike | None = None) -> np.ndarray:
+def checkpoints(horizon: int, at: Times = None) -> np.ndarray:
     """Return the times to keep, rising to the horizon: `at`, or ten in each factor of ten."""
     if at is None:
         steps = [1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.4, 8]
@@ -115,7 +118,7 @@ def check_players(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> 
         raise InputError(f"{name} needs each reward before its next choice, and these come late")
     if horizon < len(arms):
         raise InputError(f"the horizon, {horizon}, is below the number of arms, {len(arms)}")
-    policy.check(arms, horizon)
+    policy.check(as_arms(arms), horizon)
 
 
 def check_problem(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> int:

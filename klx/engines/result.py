@@ -1,9 +1,11 @@
 """What the engines return."""
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 
-from klx._checks import is_traced
+from klx._checks import Floats, is_traced
 from klx._estimate import Estimate
 from klx._pytree import pytree
 from klx.environments import Account
@@ -12,10 +14,11 @@ from klx.environments import Account
 class Curve:
     """Regret against time, which prints as a short table in a terminal and in a notebook."""
 
-    times: Array | np.ndarray
-    mean_regret: Array | np.ndarray
-    stderr: Array | np.ndarray
-    mean_pulls: Array | np.ndarray
+    times: Floats
+    # Each subclass has these as fields or as properties.
+    mean_regret: Any
+    stderr: Any
+    mean_pulls: Any
 
     def _title(self) -> str:
         raise NotImplementedError
@@ -37,15 +40,15 @@ class Curve:
 class Sampled:
     """A result that holds the regret of each run, as (runs, times)."""
 
-    regret: Array | np.ndarray
+    regret: Floats
 
     @property
-    def mean_regret(self) -> Array | np.ndarray:
+    def mean_regret(self) -> Floats:
         """(times,), the mean of `regret` over the runs."""
         return self.regret.mean(axis=-2)
 
     @property
-    def stderr(self) -> Array | np.ndarray:
+    def stderr(self) -> Floats:
         """(times,), the standard error of `mean_regret`; NaN for a single run."""
         return Estimate.of(self.regret, axis=-2).stderr
 
@@ -62,10 +65,10 @@ class Result(Sampled, Curve):
         ok: False if any run met a NaN, or traced arms broke their rules. Its regret is then NaN.
     """
 
-    times: Array | np.ndarray
-    pulls: Array | np.ndarray
-    regret: Array | np.ndarray
-    realised_regret: Array | np.ndarray
+    times: Floats
+    pulls: Floats
+    regret: Floats
+    realised_regret: Floats
     ok: Array | np.bool_
 
     __repr__ = Curve.__repr__
@@ -75,7 +78,7 @@ class Result(Sampled, Curve):
         return cls(times, accounts.pulls, accounts.regret, accounts.realised_regret, ok.all())
 
     @property
-    def mean_pulls(self) -> Array | np.ndarray:
+    def mean_pulls(self) -> Floats:
         """(times, arms), the mean of `pulls` over the runs."""
         return self.pulls.mean(axis=-3, dtype=self.regret.dtype)
 

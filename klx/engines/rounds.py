@@ -3,14 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
 from klx.engines.loop import state_size
-from klx.engines.problem import Problem, check_numbers, make_problem
+from klx.engines.problem import Problem, Times, check_numbers, make_problem
 from klx.engines.recorders import Recorded, Recorder
 from klx.engines.registry import play, record_block
 from klx.engines.result import Result
@@ -30,7 +29,7 @@ def simulate(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: ArrayLike | None = None,
+    at: Times = None,
     first_run: Array | int = 0,
 ) -> Result:
     """Play independent runs of a policy, and keep their pulls and regret at some times.
@@ -69,7 +68,7 @@ def record(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: ArrayLike | None = None,
+    at: Times = None,
     first_run: Array | int = 0,
 ) -> Recorded:
     """Play the runs that `simulate` would, and keep what a recorder of your own reads of them.
@@ -99,8 +98,8 @@ def record(
     check_numbers(recorder)
     problem = make_problem(policy, arms, key, horizon, runs, at, first_run)
     # Under `jit` or `vmap` the program may be called many times, so the job's size is unknown.
-    rounds = len(problem.run_ids) * problem.horizon
-    if not is_traced(problem) and not is_worth_compiling(problem.horizon, rounds):
+    rounds = len(problem.run_ids) * int(horizon)
+    if not is_traced(problem) and not is_worth_compiling(int(horizon), rounds):
         problem = problem._replace(pace=None)
     kept = record_runs(recorder, problem)
     if not is_traced(kept) and not np.asarray(kept.ok).all():
@@ -114,13 +113,15 @@ def record(
 
 def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
     """Do what `record` does, without its checks."""
-    shared = recorder, problem._replace(run_ids=None)
+    shared = recorder, problem._replace(run_ids=np.arange(0))
     most = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
-    brief = not is_traced(problem.horizon) and len(problem.run_ids) * problem.horizon < _BRIEF
+    brief = not is_traced(problem.horizon) and len(problem.run_ids) * int(problem.horizon) < _BRIEF
     kept = over_runs(_record_rows, shared, problem.run_ids, most, brief=brief)
     return Recorded(jnp.asarray(problem.times, jnp.int32), *kept)
 
 
-def _record_rows(shared: tuple[Recorder, Problem], run_ids: Array) -> tuple[object, Array, Array]:
+def _record_rows(
+    shared: tuple[Recorder, Problem], run_ids: Array | np.ndarray
+) -> tuple[object, Array, Array]:
     kept = record_block(shared[0], shared[1]._replace(run_ids=run_ids))
     return kept.values, kept.ok, kept.over

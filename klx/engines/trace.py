@@ -138,7 +138,7 @@ class _LastRound(Recorder):
 @tolerant
 def _trace(problem: Problem) -> Trace:
     block = Block.of(problem)
-    kept = play_plain(block, _LastRound(block.policy), problem.times).readings
+    kept = play_plain(block, _LastRound(block.policy), jnp.asarray(problem.times)).readings
 
     def truth(_: Policy, environment: Environment, __: object) -> tuple[Array, Array]:
         means = jax.vmap(lambda t: environment.arms_at(t).means)(problem.times - 1)

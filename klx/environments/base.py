@@ -2,23 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from klx._checks import as_floats, is_traced, quote, require, traced_count
-from klx._errors import InputError
+from klx._checks import Floats, as_floats, is_traced, quote, require, traced_count
+from klx._errors import InputError, too_fine
 from klx._kernels.over_arms import entry, largest, pull, total
 from klx._numerics import Sum
 from klx._pytree import pytree, static
 from klx.arms.base import Arms, is_prior, require_arms
 from klx.environments.streams import Streams
 from klx.families import Family
+
+_Array = TypeVar("_Array", Array, np.ndarray)
 
 
 @pytree
@@ -41,11 +42,11 @@ class Feedback:
 
     arm: Array
     reward: Array
-    arrived: Array | bool = True
+    arrived: Any = True  # an array, or a plain bool
     held: tuple[Array, ...] = ()
     rounds: int = static(default=1)
 
-    def __iter__(self) -> Iterator[Array | bool]:
+    def __iter__(self) -> Iterator[Array]:
         return iter((self.arm, self.reward, self.arrived))
 
     _replace = dataclasses.replace
@@ -82,7 +83,7 @@ class World(NamedTuple):
         return World(pulls, self.shortfall.add(shortfall), self.regret.add(loss))
 
 
-def regret_of(pulls: Any, means: Any) -> Any:
+def regret_of(pulls: _Array, means: Floats) -> _Array:
     """Return Σ gap × pulls, over the last axis, for NumPy and JAX arrays alike."""
     return total((pulls * (means.max() - means)).T).T
 
@@ -126,7 +127,7 @@ class Environment:
         return len(self.arms)
 
     @property
-    def support(self) -> tuple[ArrayLike, ArrayLike]:
+    def support(self) -> tuple[float, float]:
         """The least and the greatest reward that the policy can be told of."""
         return self.arms.support
 
@@ -155,7 +156,7 @@ class Environment:
         """The arms that a round plays. If they are several, `step` is given a vector of them."""
         return max((inner.width for inner in _held_by(self)), default=1)
 
-    def until(self, horizon: ArrayLike) -> "Environment":
+    def until(self, horizon: Array | int) -> "Environment":
         """Return the environment that is played for so many rounds.
 
         Args:
@@ -169,7 +170,7 @@ class Environment:
             lambda x: x.until(horizon) if is_inner(x) else x, self, is_leaf=is_inner
         )
 
-    def arms_at(self, t: Array) -> Arms:
+    def arms_at(self, t: Array | int) -> Arms:
         """Give the arms of a round. Override this to make the means change.
 
         Args:
@@ -184,14 +185,14 @@ class Environment:
         """Start a run.
 
         Args:
-            streams: The run's random keys. `streams.for_environment(t)` is a key for the
-                environment's own draws, for each whole number t.
+            streams: The run's random keys. `streams.for_environment(t)` is a key that nothing else
+                uses, for each whole number t.
 
         Returns:
             The world before the first round.
         """
         if isinstance(self.arms, Environment):
-            return self.arms.reset(streams)
+            return self.arms.reset(self._inner_keys(streams))
         regret = Sum.zeros(()) if _varies(self) else None
         return World(jnp.zeros(len(self), jnp.int32), Sum.zeros(()), regret)
 
@@ -207,7 +208,7 @@ class Environment:
             The world after the round, and what the policy is told.
         """
         if isinstance(self.arms, Environment):
-            return self.arms.step(world, arm, streams)
+            return self.arms.step(world, arm, self._inner_keys(streams))
         arms = self.arms_at(streams.t)
         pulls, reward = pull(world.pulls, arm, lambda k: streams.reward(arms, arm, k))
         if world.regret is None:
@@ -245,14 +246,35 @@ class Environment:
         shapes = jax.eval_shape(lambda: Environment.step(self, world, blank_arm(self), streams)[1])
         return jax.tree.map(jnp.zeros_like, shapes)
 
+    def _inner_keys(self, streams: Streams) -> Streams:
+        """Return the keys for the environment inside, whose own draws must not be this one's."""
+        return dataclasses.replace(streams, depth=streams.depth + 1)
+
     def _check(self, horizon: int) -> None:
-        """Raise, on the host, if this layer cannot be played for so many rounds."""
-        if _varies(self) and isinstance(self.arms, Environment):
+        """Raise, on the host, if this layer's means are seen to be amiss in a sample of rounds."""
+        if not _varies(self) or is_prior(self.arms):
+            return
+        if isinstance(self.arms, Environment):
             name, inner = type(self).__name__, type(self.arms).__name__
             raise InputError(
                 f"{name} has its own arms_at, which has no meaning around {inner}, as that draws "
                 f"the rewards: put {inner} outside"
             )
+
+        def flags(t: Array | np.ndarray) -> tuple[Array, dict[str, Array]]:
+            arms = self.arms_at(jnp.asarray(t))
+            return arms._keeps_rules(), {why: flag for flag, why in arms._float32_limits(horizon)}
+
+        times = np.unique(np.linspace(0, horizon - 1, 1024).round().astype(int))
+        is_sound, limits = jax.vmap(flags)(times)
+        if is_traced((is_sound, limits)):
+            return
+        if not is_sound.all():
+            t, name = times[is_sound.argmin()], type(self.arms).__name__
+            raise InputError(f"at t = {t} the changing means are out of range for {name} arms")
+        for cause, is_spoilt in limits.items():
+            if is_spoilt.all() and jnp.result_type(float) == jnp.float32:
+                raise too_fine(cause)
 
     def _has_valid_settings(self) -> Array | bool:
         """Say whether this layer's numbers, which may be traced, are in their ranges."""
@@ -267,6 +289,11 @@ class Environment:
 def as_environment(arms: Arms | Environment) -> Environment:
     """Return the environment itself, or the one in which these arms pay at once."""
     return arms if isinstance(arms, Environment) else Environment(arms)
+
+
+def as_arms(arms: Arms | Environment) -> Arms:
+    """Return the same object, for a policy that reads only its length, support and family."""
+    return cast(Arms, arms)
 
 
 def blank_arm(environment: Environment) -> Array:
@@ -320,7 +347,7 @@ def with_laws(environment: Environment, change: Callable[[Arms], Arms]) -> Envir
     return jax.tree.map(lambda x: change(x) if is_law(x) else x, environment, is_leaf=is_law)
 
 
-def rising_rounds(rounds: ArrayLike, what: str) -> Array | np.ndarray:
+def rising_rounds(rounds: object, what: str) -> Array:
     """Return numbers of rounds as an int32 vector, or raise if they do not rise."""
     floats = as_floats(rounds, what)
     if floats.ndim > 1:
@@ -333,9 +360,9 @@ def rising_rounds(rounds: ArrayLike, what: str) -> Array | np.ndarray:
     if (falls := np.flatnonzero(np.diff(floats) <= 0)).size:
         first, second = floats[falls[0] :][:2]
         raise InputError(f"{what} must be in rising order, but {second:.0f} follows {first:.0f}")
-    return floats.astype(np.int32)
+    return cast(Array, floats.astype(np.int32))
 
 
-def are_in_order(rounds: ArrayLike | None) -> Array | bool:
+def are_in_order(rounds: Array | Sequence[int] | None) -> Array | bool:
     """Say whether traced rounds never fall, which `rising_rounds` cannot check."""
-    return True if rounds is None else (jnp.diff(rounds, prepend=0) >= 0).all()
+    return True if rounds is None else (jnp.diff(jnp.asarray(rounds), prepend=0) >= 0).all()

@@ -44,7 +44,7 @@ class Changing(Environment):
     """
 
     arms: Sequence[Arms]  # type: ignore[assignment]
-    changes: ArrayLike | None = None
+    changes: Array | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.arms, Sequence):
@@ -68,7 +68,7 @@ class Changing(Environment):
         return len(self.arms[0])
 
     @property
-    def support(self) -> tuple[ArrayLike, ArrayLike]:
+    def support(self) -> tuple[float, float]:
         lows, highs = zip(*(one.support for one in self.arms), strict=True)
         xp = library_for((lows, highs))
         return xp.min(xp.asarray(lows)), xp.max(xp.asarray(highs))
@@ -84,7 +84,9 @@ class Changing(Environment):
         return max(one._largest_gap() for one in self.arms)
 
     def _check(self, horizon: int) -> None:
-        changes = () if self.changes is None or is_traced(self.changes) else self.changes
+        changes = np.asarray(
+            [] if self.changes is None or is_traced(self.changes) else self.changes
+        )
         if len(changes) and changes[0] >= horizon:
             warnings.warn(
                 f"the means never change: the first change is after round {changes[0]:,}, and the "
@@ -92,7 +94,7 @@ class Changing(Environment):
                 stacklevel=2,
             )
 
-    def until(self, horizon: ArrayLike) -> "Changing":
+    def until(self, horizon: Array | int) -> "Changing":
         if self.changes is not None:
             return self
         count, places = len(self.arms), np.arange(1, len(self.arms), dtype=np.int32)
@@ -101,8 +103,8 @@ class Changing(Environment):
         assign(timed, changes=horizon // count * places + horizon % count * places // count)
         return timed
 
-    def arms_at(self, t: Array) -> Arms:
-        segment = (t >= self.changes).sum()
+    def arms_at(self, t: Array | int) -> Arms:
+        segment = (t >= jnp.asarray(self.changes)).sum()
         return jax.tree.map(lambda *leaves: jnp.stack(leaves)[segment], *self.arms)
 
     def _has_valid_settings(self) -> Array | bool:
@@ -171,15 +173,7 @@ class Drifting(Environment):
             name = type(self.arms).__name__
             raise InputError(f"{name} arms are not built from their means: use Changing") from None
 
-    def _check(self, horizon: int) -> None:
-        """Refuse means that leave their range, on a sample of the rounds."""
-        times = np.unique(np.linspace(0, horizon - 1, 1024).round())
-        is_sound = jax.vmap(lambda t: self.arms_at(t)._keeps_rules())(times)
-        if not is_traced(is_sound) and not is_sound.all():
-            t, name = times[is_sound.argmin()], type(self.arms).__name__
-            raise InputError(f"at t = {t:.0f} the drifting means are out of range for {name} arms")
-
-    def arms_at(self, t: Array) -> Arms:
+    def arms_at(self, t: Array | int) -> Arms:
         means = jnp.asarray(self.means(jnp.asarray(t, float)), float)
         return dataclasses.replace(self.arms, means=means)  # type: ignore[type-var]
 
@@ -187,4 +181,4 @@ class Drifting(Environment):
 def changes_of(arms: Arms | Environment, horizon: int) -> list[int]:
     """Return the rounds, before the horizon, after which a new segment holds."""
     segments = [layer.until(horizon) for layer in layers_of(arms) if isinstance(layer, Changing)]
-    return [int(change) for layer in segments for change in layer.changes if change < horizon]
+    return [int(t) for layer in segments for t in np.asarray(layer.changes) if t < horizon]

@@ -1,18 +1,19 @@
 """Rewards that reach the policy late: after a delay, or at the end of a batch."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, is_traced, require, whole_number
+from klx._checks import is_traced, library_for, whole_number
 from klx._errors import InputError
 from klx._kernels import ring
 from klx._kernels.over_arms import put_first
-from klx._pytree import assign, pytree, static
+from klx._pytree import Range, assign, pytree, static
 from klx._random import uniform
 from klx.arms import Arms
 from klx.environments.base import (
@@ -34,8 +35,13 @@ _NO_RANDOM_BATCHES = (
 )
 
 
+class _Late(Environment):
+    def _inner_keys(self, streams: Streams) -> Streams:
+        return streams  # so that an environment's own draws stay paired, however late it is heard
+
+
 @pytree
-class Delayed(Environment):
+class Delayed(_Late):
     """Each reward reaches the policy some rounds after the pull.
 
     With a delay d, the reward of round i is seen just before the choice of round i + d + 1. Where a
@@ -55,7 +61,7 @@ class Delayed(Environment):
         [nan nan nan  1.  0.]
     """
 
-    delay: ArrayLike
+    delay: Array
     is_geometric: bool = static()
     _room: int = static()
 
@@ -71,12 +77,9 @@ class Delayed(Environment):
             raise InputError("give one of delay and mean_delay")
         is_geometric = delay is None
         name, most = ("mean_delay", MOST_MEAN_DELAY) if is_geometric else ("delay", ring.LONGEST)
-        delay = as_floats(mean_delay if is_geometric else delay, name)
-        if delay.ndim:
-            raise InputError(f"{name} must be one number")
+        allowed = Range(0, most, whole=not is_geometric)
+        delay = allowed.check(mean_delay if is_geometric else delay, name)
         if not is_traced(delay):
-            require(delay, lambda x: (x >= 0) & (x <= most), f"{name} must be from 0 to {most:,}")
-            require(delay, lambda x: is_geometric or x % 1 == 0, "delay must be a whole number")
             longest = max(math.ceil(delay), longest or 0)
         if longest is None:
             raise InputError(f"a traced {name} needs a bound that fixes the shapes: give longest=")
@@ -105,9 +108,7 @@ class Delayed(Environment):
         if self.is_geometric:
             waiting, due = self._wait_at_random(world[1], news._broadcast(), streams)
         else:
-            waiting, due = ring.pushed(
-                world[1], news._broadcast(), streams.t, jnp.int32(self.delay)
-            )
+            waiting, due = ring.pushed(world[1], news._broadcast(), streams.t, self.delay)
         return (inner, waiting), due
 
     def account(self, world: Any) -> Account:
@@ -117,8 +118,8 @@ class Delayed(Environment):
         self, waiting: Feedback, news: Feedback, streams: Streams
     ) -> tuple[Feedback, Feedback]:
         """Put the news in a free place. Return what still waits, and what arrives now."""
-        depth = sum(isinstance(x, Delayed) and x.is_geometric for x in layers_of(self.arms))
-        u = uniform(streams.for_delay(streams.t, depth))
+        earlier = sum(isinstance(x, Delayed) and x.is_geometric for x in layers_of(self.arms))
+        u = uniform(streams.for_delay(streams.t, earlier))
         wait = jnp.minimum(jnp.floor(-jnp.log(u) / jnp.log1p(1 / self.delay)), 2**30)
         left = jnp.where(news.arrived, 1 + wait.astype(jnp.int32), 0)
         is_free = (waiting.arrived == 0).all(tuple(range(1, waiting.arm.ndim)))
@@ -129,8 +130,7 @@ class Delayed(Environment):
         return waiting._replace(reward=reward, arrived=jnp.maximum(left - 1, 0)), due
 
     def _has_valid_settings(self) -> Array | bool:
-        fits = (self.delay >= 0) & (self.delay < self._room)
-        return fits & (self.is_geometric | (self.delay % 1 == 0))
+        return (self.delay >= 0) & (self.delay < self._room)
 
 
 def _places_to_wait(mean: int) -> int:
@@ -143,7 +143,7 @@ def _places_to_wait(mean: int) -> int:
 
 
 @pytree
-class Batched(Environment):
+class Batched(_Late):
     """Rewards reach the policy together, at the end of each batch of rounds.
 
     Attributes:
@@ -161,8 +161,8 @@ class Batched(Environment):
         [0 1 0 0]
     """
 
-    size: ArrayLike | None = None
-    ends: ArrayLike | None = None
+    size: Array | int | None = None
+    ends: Array | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         if (self.size is None) == (self.ends is None):
@@ -176,11 +176,15 @@ class Batched(Environment):
     def step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
         # No reward is kept here: the policy learns at once, and is held back from acting on it.
         world, news = super().step(world, arm, streams)
-        return world, news._replace(held=(*news.held, ~self._ends_after(streams.t + 1)))
+        return world, news._replace(
+            held=(*news.held, jnp.logical_not(self._ends_after(streams.t + 1)))
+        )
 
-    def _ends_after(self, t: Array | int) -> Array:
+    def _ends_after(self, t: Array | int) -> Array | bool:
         """Say whether a batch ends once t rounds have been played."""
-        return (t == self.ends).any() if self.size is None else t % self.size == 0
+        if self.size is None:
+            return library_for((t, self.ends)).equal(t, self.ends).any()
+        return t % self.size == 0
 
     def _has_valid_settings(self) -> Array | bool:
         is_size = True if self.size is None else (self.size >= 1) & (self.size % 1 == 0)
@@ -199,11 +203,16 @@ def require_batches_kept(environment: Environment, feedback: Feedback) -> None:
 def is_late(arms: Arms | Environment) -> bool:
     """Say whether a delay or a batch may make a reward reach the policy after later pulls."""
     layers = layers_of(arms)
-    waits = [layer.delay for layer in layers if isinstance(layer, Delayed)]
+    waits: list[Array | int] = [layer.delay for layer in layers if isinstance(layer, Delayed)]
     waits += [1 if x.size is None else x.size - 1 for x in layers if isinstance(x, Batched)]
     return is_traced(waits) or any(waits)
 
 
+def is_only_late(arms: object) -> TypeGuard[Delayed | Batched]:
+    """Say whether this is a delay or batches, and no subclass that might do more."""
+    return type(arms) in (Delayed, Batched)
+
+
 def without_lateness(arms: Arms | Environment) -> Arms | Environment:
     """Return the arms or the environment inside any delays and batches."""
-    return without_lateness(arms.arms) if type(arms) in (Delayed, Batched) else arms
+    return without_lateness(arms.arms) if is_only_late(arms) else arms

@@ -22,7 +22,7 @@ from klx.environments.base import (
     layers_of,
     overrides,
 )
-from klx.environments.late import Batched, Delayed
+from klx.environments.late import is_only_late
 from klx.environments.streams import Streams
 
 MOST_PLAYS = 100
@@ -37,7 +37,7 @@ class _Lists(Environment):
     )
 
     def __new__(cls, arms: Arms | Environment | None = None, *more: int, **named: int) -> Any:
-        if type(arms) not in (Delayed, Batched):
+        if not is_only_late(arms):
             return super().__new__(cls)
         # Lateness changes only when rewards are seen, so it means the same inside and outside.
         assign(late := copy.copy(arms), arms=cls(arms.arms, *more, **named))
@@ -67,6 +67,7 @@ class _Lists(Environment):
         return World(jnp.zeros(len(self), jnp.int32), Sum.zeros(()), Sum.zeros(()))
 
     def account(self, world: World) -> Account:
+        assert world.regret is not None
         return Account(world.pulls, world.regret.total, world.shortfall.total)
 
     def step(self, world: World, arm: Array, streams: Streams) -> tuple[World, Feedback]:

@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._checks import no_gradient
-from klx._pytree import pytree
+from klx._pytree import pytree, static
 from klx._random import call_with_key, portable, random_bits
 from klx.arms import Arms
 
@@ -21,7 +21,9 @@ class Streams:
 
     words: tuple[Array, ...]
     # In an environment's `step`, the rounds already played.
-    t: Array | None = None
+    t: Array | int = 0
+    # How many environments that may draw are outside the one that is given these keys.
+    depth: int = static(default=0, kw_only=True)
 
     @classmethod
     def of(cls, key: Array, run: ArrayLike) -> "Streams":
@@ -55,11 +57,11 @@ class Streams:
 
     def for_environment(self, t: ArrayLike) -> Array:
         """A key for an environment's own draws, such as a delay, for each whole number t."""
-        return self._key(4, 2, t)
+        return self._key(4, 2 + (self.depth << 16), t)
 
-    def for_delay(self, t: ArrayLike, depth: int = 0) -> Array:
-        """The key of a round's random delay, where `depth` other random delays come before it."""
-        return self._key(4, 3 + depth, t)
+    def for_delay(self, t: ArrayLike, earlier: int = 0) -> Array:
+        """The key of a round's random delay, where `earlier` other random delays come before it."""
+        return self._key(4, 3 + earlier, t)
 
     def _key(self, first: int, *counters: ArrayLike) -> Array:
         data = [self.words[first + i] + jnp.uint32(count) for i, count in enumerate(counters)]

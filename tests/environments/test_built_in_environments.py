@@ -208,7 +208,7 @@ def test_live_rewards_may_be_late_and_in_batches():
         ("1,0", "SW-UCB", "kl-ucb:window="),
         ("1,0", "ucb:restart", "ucb:restart=glr"),
         ("1,0; changes=5", "ucb", "a row of means for each segment"),
-        ("1,0; delay=-1", "ucb", "delay must be from 0"),
+        ("1,0; delay=-1", "ucb", "delay must be between 0"),
         ("1,0; delay=1.5", "ucb", "whole number"),
         ("1,0; delay=1; mean_delay=2", "ucb", "not both"),
         ("1,0; dealy=1", "ucb", "did you mean 'delay'"),
@@ -249,7 +249,13 @@ def test_bad_input_gets_one_line(arms, policy, cause, capsys):
         (lambda: Drifting(TWO, lambda t: [1, 0] if t < 5 else [0, 1]), "where in place of if"),
         (
             lambda: klx.simulate(UCB, Drifting(TWO, lambda t: jnp.array([t / 8, 0])), KEY, 20),
-            "at t = 9 the drifting means are out of range",
+            "at t = 9 the changing means are out of range",
+        ),
+        (
+            lambda: klx.simulate(
+                UCB, Drifting(TWO, lambda t: 0.5 + t * jnp.array([1e-9, 0])), KEY, 20
+            ),
+            "enable_x64",
         ),
         (lambda: klx.simulate(*built("gaussian:0,1", "kl-ucb:restart=glr"), KEY, 9), "bounded"),
         (lambda: built("bernoulli:1,0; batch=b", b=4.6), r"batch=floor\(b\)"),

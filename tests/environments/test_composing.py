@@ -138,6 +138,21 @@ def test_a_users_environment_plays_as_the_built_in_one(own, built_in, regret):
     assert abs(found.mean_regret[-1] - regret) < 4 * found.stderr[-1] < 0.2 * regret
 
 
+@klx.pytree
+class Lossy(Environment):
+    def step(self, world, arm, streams):
+        world, feedback = super().step(world, arm, streams)
+        is_kept = jax.random.bernoulli(streams.for_environment(streams.t))
+        return world, feedback._replace(arrived=feedback.arrived & is_kept)
+
+
+@pytest.mark.slow
+def test_the_draws_of_two_layers_are_independent():
+    kept = klx.record(Heard(), UCB, Lossy(Delayed(Lossy(TWO), 0)), KEY, 12, 4096, at=[])
+    mean, stderr = klx.Estimate.of(kept.values[:, -1])
+    assert abs(mean - 12 / 4) < 4 * stderr
+
+
 def test_a_wrapper_passes_on_all_that_its_environment_says():
     inner = MultiplePlays(Changing([THREE, Bernoulli([0.1, 0.6, 0.9])]), 2)
     outer = PassedOn(inner)

@@ -18,6 +18,7 @@ from klx.arms.laws import Bernoulli, Law, law_of
 from klx.engines.leaps.lanes import survey_in_leaps
 from klx.engines.problem import MAX_RUNS, check_players, check_precision
 from klx.environments import Environment
+from klx.environments.base import as_arms
 from klx.exploration.calling import Exploration, reads_all_arms
 from klx.exploration.intervals import Interval
 from klx.policies.base import AnyPolicy, suited
@@ -51,10 +52,10 @@ def check_leap(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: 
     with jax.enable_x64(), jax.default_device(host_device("leaping")):
         check_players(policy, arms, horizon)
         check_precision(policy, arms, horizon)
-        policy = suited(policy, arms)
+        policy = suited(policy, as_arms(arms))
         if cause := _why_not_arms(arms) or _why_not_policy(policy):
             raise InputError(f"cannot leap: {cause}")
-        steps, cause = steps_per_run(as_kl_ucb(policy), law_of(arms), horizon)
+        steps, cause = steps_per_run(*as_played(policy, arms), horizon)
     if steps > MAX_RUN_STEPS:
         raise InputError(
             f"leaps to {horizon:,} would take about {steps:.0e} steps a run, and the limit is "
@@ -102,13 +103,16 @@ def _why_not_policy(policy: AnyPolicy) -> str | None:
     return None
 
 
-def as_kl_ucb(policy: AnyPolicy) -> KLUCB:
-    """The kl-UCB that a policy has declared itself to be."""
-    return KLUCB(*policy.kl_index())
+def as_played(policy: AnyPolicy, arms: Arms | Environment) -> tuple[KLUCB, Law]:
+    """Return the kl-UCB and the built-in arms that an admitted problem is declared to be."""
+    index, law = kl_index_of(suited(policy, as_arms(arms))), law_of(arms)
+    assert index is not None and law is not None
+    return KLUCB(index.g, index.family), law
 
 
 def steps_per_run(policy: KLUCB, arms: Law, horizon: int) -> tuple[float, str]:
     """The steps, and in words the chief cause of their being many."""
+    assert arms.natural_family is not None
     g = _Bounds(policy.g, horizon, len(arms))
     *others, best = np.sort(np.asarray(arms.means, float))
     rivals = np.array(others)
@@ -152,13 +156,13 @@ class _Bounds:
     """g and its bounds, in NumPy."""
 
     def __init__(self, g: Exploration, horizon: int, arms: int) -> None:
-        self.g, self.fixed = g, (float(horizon), float(arms))
+        self.value_range, self.fixed = offered(g, "value_range"), (float(horizon), float(arms))
 
     def __call__(self, t: np.ndarray, n: np.ndarray) -> np.ndarray:
         return np.fmax(self.range(Interval(t, t), Interval(n, n)).high, 0 * t * n)
 
     def range(self, t: Interval, n: Interval) -> Interval:
-        return Interval(*map(np.asarray, self.g.value_range(t, n, *self.fixed)))
+        return Interval(*map(np.asarray, self.value_range(t, n, *self.fixed)))
 
 
 def _rival_pulls(

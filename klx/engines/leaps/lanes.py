@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from klx._capabilities import offered
+from klx._checks import Floats
 from klx._kernels.lanes import one_hot, settled
 from klx._numerics import Sum, select
 from klx.arms.laws import Law
@@ -38,7 +39,7 @@ class Course(NamedTuple):
 
     policy: KLUCB
     arms: Law
-    times: Array
+    times: Floats
     horizon: Array
 
 
@@ -52,14 +53,14 @@ class Lanes(NamedTuple):
     arm: Array
     stretch: Stretch
     kept: Array  # how many of the times have been reached
-    playing: Array  # a run that stops before its last time has met a NaN
+    playing: Array | np.ndarray  # a run that stops before its last time has met a NaN
 
 
 class Records(NamedTuple):
-    """What each lane's run has kept so far."""
+    """What each lane's run has kept so far, in JAX arrays on the device or NumPy's on the host."""
 
-    pulls: Array  # (lanes, times, arms)
-    rewards: Array  # (lanes, times)
+    pulls: Any  # (lanes, times, arms)
+    rewards: Any  # (lanes, times)
 
 
 def restart(lanes: Lanes | None, key: Array, runs: np.ndarray, arms: int) -> Lanes:

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from klx._errors import InputError
 from klx._runtime.dispatch import compiler_options, host_device, in_float64, require_host
 from klx._runtime.driver import even_width, over_blocks
 from klx._runtime.threads import cores, is_abandoned
 from klx.arms import Arms
-from klx.arms.laws import law_of
-from klx.engines.leaps.admission import MAX_RUN_STEPS, as_kl_ucb, check_leap
+from klx.engines.leaps.admission import MAX_RUN_STEPS, as_played, check_leap
 from klx.engines.leaps.lanes import Course, Lanes, Records, advance, restart
-from klx.engines.problem import Problem, check_key, checkpoints, run_numbers
+from klx.engines.problem import Problem, Times, check_key, checkpoints, run_numbers
 from klx.engines.result import Result
+from klx.environments import Environment
 from klx.environments.base import regret_of
-from klx.policies.base import AnyPolicy, suited
+from klx.policies.base import AnyPolicy
 
 # One width for any number of runs, so that a run is always played by the same machine code.
 _LANES = 32
@@ -30,11 +29,11 @@ _advance = jax.jit(advance, donate_argnames="records", compiler_options=compiler
 
 def leap(
     policy: AnyPolicy,
-    arms: Arms,
+    arms: Arms | Environment,
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: ArrayLike | None = None,
+    at: Times = None,
     first_run: int = 0,
 ) -> Result:
     """Do what `simulate` does, but skip the stretches in which one arm is certain to be pulled.
@@ -77,16 +76,16 @@ def play(problem: Problem) -> Result:
     # Padding lets most calls share one compilation, and gives finished runs a place to write to.
     padded = np.full(max(256, 2 ** len(times).bit_length()), np.inf)
     padded[: len(times)] = times
-    policy, arms = in_float64(
-        (as_kl_ucb(suited(problem.policy, problem.arms)), law_of(problem.arms))
-    )
+    policy, arms = in_float64(as_played(problem.policy, problem.arms))
     course, host = Course(policy, arms, padded, padded[len(times) - 1]), host_device("leaping")
 
     def play_block(block: range) -> Records:
         shape = len(block), len(kept)
         found = Records(np.empty((*shape, len(arms)), np.int64), np.empty(shape))
         with jax.enable_x64(), jax.default_device(host):
-            for ended, new in _play(jax.device_put(course), problem.key, problem.run_ids[block]):
+            for ended, new in _play(
+                jax.device_put(course), problem.key, np.asarray(problem.run_ids)[block]
+            ):
                 found.pulls[ended], found.rewards[ended] = (values[:, kept] for values in new)
         return found
 

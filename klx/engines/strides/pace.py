@@ -9,7 +9,7 @@ from klx._pytree import pytree, static
 from klx._runtime.driver import VECTOR
 from klx.arms import Arms
 from klx.arms.laws import Law, kind_of
-from klx.environments.base import Environment, is_plain
+from klx.environments.base import Environment, as_arms, is_plain
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.optimistic import KLIndex, kl_index_of
@@ -52,7 +52,7 @@ class Pace:
         """The lanes in a group, for a block of so many."""
         return min(lanes, max(self.least_lanes, lanes // (self.groups * VECTOR) * VECTOR))
 
-    def cycle_cost(self, arms: Arms) -> float:
+    def cycle_cost(self, arms: Arms | Environment) -> float:
         """The time of a cycle, in rounds of the one-solve path, on these arms."""
         draws = 0 if self.table_runs else self.burst * (kind_of(arms) or Law).draw_cost
         return self.survey_cost + self.draw_cost * draws
@@ -97,5 +97,5 @@ def is_bounded(index: KLIndex) -> bool:
 
 def takes_strides(policy: AnyPolicy, arms: Arms | Environment) -> bool:
     """Whether strides serve this policy on these arms, at a horizon that is long enough."""
-    index = kl_index_of(suited(policy, arms))
+    index = kl_index_of(suited(policy, as_arms(arms)))
     return bool(index and is_plain(arms) and has_series(index.family) and is_bounded(index))

@@ -61,7 +61,9 @@ def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> 
         effort = Effort(effort.rounds + end - now.t, effort.turns + turns, retry)
         return rounds_until(runs, now, end), effort
 
-    def until(state: tuple[Counts, Effort], stop: Array) -> tuple[tuple[Counts, Effort], object]:
+    def until(
+        state: tuple[Counts, Effort], stop: Array
+    ) -> tuple[tuple[Counts, Effort], tuple[object, Array]]:
         state = lax.while_loop(lambda x: x[0].t < stop, lambda x: advance(*x, stop), state)
         return state, runs.read(recorder, state[0])
 

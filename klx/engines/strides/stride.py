@@ -25,7 +25,7 @@ from klx._numerics import Sum
 from klx.arms import Arms
 from klx.engines.certificate import certificate
 from klx.engines.one_solve import Counts, Indexed, counts_binary
-from klx.environments.base import laws_in
+from klx.environments.base import Environment, as_arms, laws_in
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.optimistic import kl_index_of
 
@@ -111,9 +111,10 @@ class Table(NamedTuple):
     least: Array | float
 
 
-def table_bytes(policy: AnyPolicy, arms: Arms, pulls: int) -> float:
+def table_bytes(policy: AnyPolicy, arms: Arms | Environment, pulls: int) -> float:
     """The memory of one run's table, with that of the draws from which it is made."""
-    is_binary = counts_binary(kl_index_of(suited(policy, arms)), *laws_in(arms))
+    index = kl_index_of(suited(policy, as_arms(arms)))
+    is_binary = index is not None and counts_binary(index, *laws_in(arms))
     return len(arms) * pulls * (4 / _BITS if is_binary else 3 * jnp.result_type(float).itemsize)
 
 
