@@ -27,7 +27,7 @@ def portable(key: Array | np.ndarray) -> Array:
         if jax.random.key_impl(key) not in ("rbg", "unsafe_rbg"):
             return jnp.asarray(key)
         key = jax.random.key_data(key)
-    return jax.random.wrap_key_data(key[:2], impl=_THREEFRY)
+    return jax.random.wrap_key_data(jnp.asarray(key[:2]), impl=_THREEFRY)
 
 
 def random_bits(key: Array, count: int) -> Array:

@@ -202,9 +202,7 @@ def _map(
 
 
 @functools.cache
-def _program(
-    function: Callable[..., object], summed: bool, width: int, platform: str = ""
-) -> Wrapped:
+def _program(function: Callable[..., Any], summed: bool, width: int, platform: str = "") -> Wrapped:
     """`_map`, compiled. Only a call from the host may name a platform, and get its options."""
     block = functools.partial(_map, function, summed, width)
     return jax.jit(block, compiler_options=compiler_options(platform))

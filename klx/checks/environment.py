@@ -79,9 +79,8 @@ def _play(environment: Environment, horizon: int) -> tuple[Array, Feedback, Acco
             return after, (chosen, feedback._broadcast(), own.account(after))
 
         world = own.reset(streams)
-        _, (chosen, feedback, accounts) = jax.lax.scan(
-            one_round, world, jnp.arange(horizon, dtype=jnp.int32)
-        )
+        rounds = jax.lax.scan(one_round, world, jnp.arange(horizon, dtype=jnp.int32))[1]
+        chosen, feedback, accounts = rounds
         return chosen, feedback, own.account(world), accounts
 
     return jax.device_get(jax.jit(jax.vmap(one_run))(jnp.arange(_RUNS)))

@@ -33,10 +33,10 @@ def check_family(family: families.Family, means: np.ndarray) -> None:
     for bound, kl in zip((lower, upper), divergences, strict=True):
         clear = inside & (bound - low > 1e-4) & (high - bound > 1e-4)
         expect(np.allclose(kl[clear], radius, rtol=0.01), "kl(mean, bound) is not the radius")
-    if offered(family, "two_outcomes"):
+    if family.two_outcomes:
         bernoulli = families.Bernoulli().kl(means, upper)
         expect(np.allclose(bernoulli, divergences[1], 1e-3), "two_outcomes: kl is not Bernoulli's")
-    if (most := offered(family, "variance_bound")) is not None:
+    if (most := family.variance_bound) is not None:
         variances = family.variance_at(means)
         expect(not (variances > 1.001 * most).any(), "variance_bound is below a variance")
     if not any(map(np.ndim, jax.tree.leaves(family))) and inside.any():
@@ -52,15 +52,15 @@ def _probe(family: families.Family, means: jax.Array, radius: jax.Array) -> tupl
 def _check_shapes_of_bounds(family: families.Family, means: np.ndarray) -> None:
     mean, n, g = map(jnp.asarray, np.meshgrid(means, [3.0, 40.0], [0.5, 4.0], indexing="ij"))
     upper = np.asarray(jax.jit(lambda: family.upper(mean, g / n))())
-    if offered(family, "sublinear_upper"):
+    if family.sublinear_upper:
         ratios = (upper / np.asarray(mean))[means > 0]
         expect((ratios[1:] <= 1.0001 * ratios[:-1]).all(), "sublinear_upper: upper / mean rises")
-    if offered(family, "shifted_upper"):
+    if family.shifted_upper:
         widths = upper - np.asarray(mean)
         is_level = np.allclose(widths, widths[:1], 1e-4, 1e-6 * abs(upper).max())
         expect(is_level, "shifted_upper: upper - mean changes with the mean")
-    if has_series(family):
-        series = jax.jit(lambda g: jnp.stack(offered(family, "score_series")(mean * n, n, g, 2)))
+    if has_series(family) and (score_series := family.score_series):
+        series = jax.jit(lambda g: jnp.stack(score_series(mean * n, n, g, 2)))
         terms, moved = np.asarray(series(g)), np.asarray(series(1.1 * g))[0]
         higher = np.subtract.outer(upper, upper) > 1e-4 * np.ptp(upper)
         in_order = np.greater.outer(terms[0], terms[0])[higher].all()
@@ -68,7 +68,7 @@ def _check_shapes_of_bounds(family: families.Family, means: np.ndarray) -> None:
         miss = abs(np.polyval(terms[::-1], 0.1) - moved)
         is_close = miss <= 0.002 * abs(moved - terms[0]) + 1e-6 * abs(moved)
         expect(is_close.all(), "score_series: the terms are not the score's Taylor series")
-        if upper_at := offered(family, "upper_at_score"):
+        if upper_at := family.upper_at_score:
             is_bound = np.allclose(jax.jit(lambda: upper_at(jnp.asarray(terms[0])))(), upper, 1e-4)
             expect(is_bound, "upper_at_score: it is not the upper bound")
             # The coefficient of h is g times the slope in g.

@@ -240,5 +240,6 @@ def play_plain(block: Block, recorder: Recorder, times: Array) -> Kept:
 
     runs, blank = _start(block)
     first = _Clocked(jnp.int32(0), runs, in_lanes(recorder.start)(blank))
-    last, (readings, realised, over) = lax.scan(until, first, times)
+    last, kept = lax.scan(until, first, times)
+    readings, realised, over = kept
     return Kept(readings, last.runs.ok & jnp.isfinite(realised[-1]), over)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from klx._checks import Floats, as_floats, is_traced, quote, require, traced_count
 from klx._errors import InputError, too_fine
@@ -261,7 +262,7 @@ class Environment:
                 f"the rewards: put {inner} outside"
             )
 
-        def flags(t: Array | np.ndarray) -> tuple[Array, dict[str, Array]]:
+        def flags(t: Array | np.ndarray) -> tuple[Array, dict[str, ArrayLike]]:
             arms = self.arms_at(jnp.asarray(t))
             return arms._keeps_rules(), {why: flag for flag, why in arms._float32_limits(horizon)}
 
@@ -353,7 +354,7 @@ def rising_rounds(rounds: object, what: str) -> Array:
     if floats.ndim > 1:
         raise InputError(f"{what} must be a list of rounds, not {quote(rounds)}")
     if is_traced(rounds):
-        return traced_count(rounds, what).reshape(-1)
+        return jnp.ravel(traced_count(rounds, what))
     floats = floats.reshape(-1)
     rule = f"{what} must be whole numbers of rounds, from 1 to {2**31 - 1:,}"
     require(floats, lambda x: (x >= 1) & (x < 2**31) & (x == np.floor(x)), rule)

@@ -95,7 +95,7 @@ def _why_not_policy(policy: AnyPolicy) -> str | None:
             "only a g written as a klx.formula, or one that offers value_range, can be bounded "
             f"ahead, not {quote(index.g, 40)}"
         )
-    if not offered(index.family, "sublinear_upper"):
+    if not index.family.sublinear_upper:
         name = type(index.family).__name__
         return f"the certificate is proved for the built-in closed-form families, not for {name}"
     if any(np.ndim(leaf) for leaf in jax.tree.leaves(index.family)):

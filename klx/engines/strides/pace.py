@@ -90,8 +90,8 @@ def is_worth_compiling(horizon: int, rounds: float) -> bool:
 
 def is_bounded(index: KLIndex) -> bool:
     """Whether the index can be bounded over a stretch of rounds."""
-    has_floor = offered(index.family, "sublinear_upper") or offered(index.family, "shifted_upper")
-    is_known = offered(index.g, "value_range") and offered(index.family, "upper_at_score")
+    has_floor = index.family.sublinear_upper or index.family.shifted_upper
+    is_known = offered(index.g, "value_range") and index.family.upper_at_score
     return bool(has_floor and is_known)
 
 

@@ -18,7 +18,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._capabilities import offered
 from klx._kernels.lanes import one_hot, pick, settled
 from klx._kernels.over_arms import argmax_by_word, largest
 from klx._numerics import Sum
@@ -76,7 +75,7 @@ def survey(runs: Indexed, now: Counts, longest: Array) -> Leader:
         family.upper_at_score(x * (1 + side * 4 * eps * jnp.sign(x)))
         for x, side in ((settled(own), -1), (settled(rival), 1))
     )
-    shifted = bool(offered(family, "shifted_upper"))
+    shifted = bool(family.shifted_upper)
     floor = certificate(total / pulls, own, rival, 8 * eps, shifted).floor
     return Leader(chosen, settled(pulls), settled(total), settled(floor), window)
 
