@@ -83,7 +83,7 @@ def to_latex(
     for rows in (instances := ranking.by_instance(cells, result)):
         headers += [ranking.place(rows.iloc[0], names) or first.header, *(x.header for x in others)]
     columns = [ranking.by_policy(rows, result) for rows in instances]
-    lines = [
+    lines: list[list[str | export.Figure]] = [
         [policy, *(figure for column in columns for figure in figures(column.get(policy)))]
         for policy in ranking.by_policy(best, result)
     ]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 import klx
@@ -216,7 +215,7 @@ class Question:
         """Declare a histogram of one of those numbers, if one is wanted."""
         return None
 
-    def play(self, problem: Problem, settings: Any) -> Mapping[str, Array]:
+    def play(self, problem: Problem, settings: Any) -> Mapping[str, ArrayLike]:
         """Play a block of runs in pure JAX, and return each number with the runs on its first axis.
 
         A run for which the entry "ok" is false has failed, and its cell then has no result.
@@ -335,11 +334,10 @@ class Question:
         """Draw the named cells of one instance, each being a result at one policy and point."""
         first = next(iter(curves.values()))
         name = self.quantity(first)
-        pairs = {label: (x[name].values, x[f"{name}_stderr"].values) for label, x in curves.items()}
-        has_time = "time" in first[name].dims
+        has_time, errors = "time" in first[name].dims, f"{name}_stderr"
         return klx.plots.lines(
             first.time.values if has_time else [int(first.horizon)],
-            {label: tuple(map(np.atleast_1d, pair)) for label, pair in pairs.items()},
+            {key: (np.ravel(x[name]), np.ravel(x[errors])) for key, x in curves.items()},
             xlabel="time",
             ylabel=f"mean {name}",
             log_x=has_time,

@@ -4,8 +4,9 @@ import dataclasses
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -117,8 +118,9 @@ class Identify(Question):
 
     @staticmethod
     def play(problem: Problem, settings: object) -> dict[str, Array]:
-        task, arms, key, run_ids, times = problem[:5]
-        return playing.play_block(task, arms, key, times[-1], run_ids)._asdict()
+        task, cap = cast(playing.Task, problem.policy), problem.times[-1]
+        run_ids = jnp.asarray(problem.run_ids)
+        return playing.play_block(task, problem.arms, problem.key, cap, run_ids)._asdict()
 
     def state_size(self, point: Point, cell: Cell) -> int:
         # `play_block` chooses how many of a block's runs it plays at a time.

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import jax
 import numpy as np
@@ -21,9 +21,11 @@ from klx._random import key_of
 from klx._runtime.dispatch import structure
 from klx._runtime.threads import Memo
 from klx.arms.base import is_prior
+from klx.engines.exact import ExactResult
 from klx.engines.problem import Problem, check_numbers, checkpoints
 from klx.engines.recorders import Recorder
 from klx.engines.registry import ENGINES, choose_engine, play
+from klx.engines.result import Result
 from klx.environments.base import as_environment, is_changing, is_plain, laws_in, overrides
 from klx.environments.changing import changes_of
 from klx.policies.base import AnyPolicy
@@ -166,13 +168,13 @@ class Regret(Question):
         return Histogram("regret", least, _past_rounding(self.thresholds, point))
 
     @staticmethod
-    def play(problem: Problem, settings: _Settings, **options: int) -> dict[str, Array]:
+    def play(problem: Problem, settings: _Settings, **options: int) -> dict[str, ArrayLike]:
         result = play(problem, engine=settings.engine, **options)
         measured = {} if settings.measure is None else _read(settings.measure, problem)
         return {**measured, "regret": result.regret, "pulls": result.pulls}
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
-        result = ENGINES[cell.engine].play(problem)
+        result = cast(Result, ENGINES[cell.engine].play(problem))
         return {"regret": result.regret, "pulls": result.pulls}
 
     def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
@@ -223,8 +225,8 @@ class Regret(Question):
             return Column(header, lambda row: text.number(row[name], ".3g"))
 
         def chance(name: str) -> Column:
-            ends = name, f"{name} low", f"{name} high"
-            return Column(name, lambda row: text.interval(*row[list(ends)], ".2g"))
+            low, high = f"{name} low", f"{name} high"
+            return Column(name, lambda row: text.interval(row[name], row[low], row[high], ".2g"))
 
         name, (_, *means) = self.quantity(result), super().table(result, cells)
         pulls = [x._replace(panel=None) for x in means if x.header.startswith("pulls of arm ")]
@@ -272,7 +274,8 @@ class Regret(Question):
 
         def divisor(time: "DataArray") -> "DataArray":
             time = time.where(time > 0)
-            value = (arms * time) ** 0.5 if rate == "sqrt-kt" else np.log(time) * constant
+            logarithm = time.copy(data=np.log(time.values))
+            value = (arms * time) ** 0.5 if rate == "sqrt-kt" else logarithm * constant
             return value.where(value > 0)
 
         in_time = "regret", "stderr", "difference", "difference_stderr"
@@ -313,12 +316,12 @@ class ExactRegret(Regret):
         return None
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
-        truth = ENGINES[cell.engine].play(problem)
+        truth = cast(ExactResult, ENGINES[cell.engine].play(problem))
         found = {"regret": truth.mean_regret, "pulls": truth.mean_pulls}
-        point = Point("", {}, problem.arms, problem.horizon, cells=(cell,))
+        point = Point("", {}, problem.arms, int(problem.horizon), cells=(cell,))
         if (means := point.means) is None:
-            unknown = {"quantiles": LEVELS, "exceedance": self.thresholds}
-            return found | {name: np.full(len(x), np.nan) for name, x in unknown.items()}
+            unknown = {"quantiles": len(LEVELS), "exceedance": len(self.thresholds)}
+            return found | {name: np.full(x, np.nan) for name, x in unknown.items()}
         # The law is that of the second arm's pulls, and regret is the gap times the worse arm's.
         law = truth.final_law if means[0] >= means[1] else truth.final_law[::-1]
         regrets = np.ptp(means) * np.arange(len(law))
@@ -382,19 +385,19 @@ def _past_rounding(thresholds: list[float], point: Point) -> tuple[float, ...]:
     """Raise each threshold by what rounding can add to a regret that is truly equal to it."""
     if not thresholds:
         return ()
-    dtype = np.dtype(float if all(x.on_host for x in point.cells) else jax.numpy.result_type(float))
+    is_float64 = all(cell.on_host for cell in point.cells)
+    dtype = np.finfo("float64" if is_float64 else jax.dtypes.canonicalize_dtype(float).name)
     relative, absolute, width = 0.0, 0.0, as_environment(point.arms).width
     for law in (law for law in laws_in(point.arms) if not is_prior(law)):
         means = np.sort(np.asarray(law.means, float))
-        held = means.astype(dtype).astype(float)
+        held = means.astype(dtype.dtype).astype(float)
         errors = abs(held - means) + np.spacing(abs(means))
         gaps = np.subtract.outer(means[-width:], means[:-width])
         slack = np.add.outer(errors[-width:], errors[:-width])[gaps > 0]
         relative = max(relative, (slack / gaps[gaps > 0]).max(initial=0))
         absolute = max(absolute, slack.max(initial=0) * width * point.horizon)
     return tuple(
-        x + min(abs(x) * relative, absolute) + 8 * float(np.finfo(dtype).eps) * abs(x)
-        for x in thresholds
+        x + min(abs(x) * relative, absolute) + 8 * float(dtype.eps) * abs(x) for x in thresholds
     )
 
 

@@ -77,7 +77,7 @@ class Tail(Question):
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
         policy, arms, key, run_ids = problem[:4]
         levels = np.array(self.above, float)
-        found = estimate.estimate(policy, arms, key, problem.horizon, len(run_ids), levels)
+        found = estimate.estimate(policy, arms, key, int(problem.horizon), len(run_ids), levels)
         return {
             "final_regret": found.mean_regret,
             "final_stderr": found.mean_stderr,

@@ -12,8 +12,8 @@ from klx.specs.syntax import Numbers
 
 
 def is_list(value: object) -> bool:
-    is_array = isinstance(value, np.ndarray | jax.Array)
-    return isinstance(value, list | tuple | range) or (is_array and np.ndim(value) > 0)
+    is_vector = isinstance(value, np.ndarray | jax.Array) and value.ndim > 0
+    return is_vector or isinstance(value, list | tuple | range)
 
 
 def listed(value: Any) -> Sequence[object]:

@@ -103,6 +103,8 @@ class Layout:
         fraction_bits, lows, highs, of, thresholds = np.finfo(dtype).nmant + 1, [], [], "", 0
         for numbers, histogram in declared:
             for name, x in numbers.items():
+                for dim in set(x.dims).difference(lengths):
+                    raise InputError(f"there is no dimension {dim!r} for the number {name!r}")
                 # One spare bit, since what a device rounds may pass the bound.
                 bits = int(x.bound / x.unit).bit_length() + 1 + fraction_bits * (not x.whole)
                 field = Field(
@@ -183,7 +185,7 @@ class Layout:
 
     def pack(self, pieces: Mapping[str, ArrayLike], cells: int) -> np.ndarray:
         """Lay pieces (cells, ...) in rows, padded with zeros. A piece that is left out is 0."""
-        rows = np.zeros((cells, self.size), self.dtype)
+        rows: np.ndarray = np.zeros((cells, self.size), self.dtype)
         for name, room in self.unpack(rows).items():
             if name in pieces:
                 room[tuple(map(slice, np.shape(pieces[name])))] = pieces[name]
@@ -223,7 +225,7 @@ def recast(
     for name in pieces.keys() & {"/bins", "/bin sums"}:
         bins = np.clip(np.arange(len(old.edges) - 1) + shift, 0, len(new.edges) - 2)
         moved = np.zeros((len(rows), len(new.edges) - 1, *pieces[name].shape[2:]), rows.dtype)
-        np.add.at(moved, (slice(None), bins), pieces[name])
+        np.add.at(moved.swapaxes(0, 1), bins, pieces[name].swapaxes(0, 1))
         pieces[name] = moved
     return new.pack(pieces, len(rows))
 
@@ -253,7 +255,8 @@ def add_up(
     """
     runs = len(numbers[layout.fields[0].name])
     counted = jnp.arange(runs) < count
-    failed, pieces = ~jnp.asarray(numbers.get("ok", True)), {}
+    failed = ~jnp.asarray(numbers.get("ok", True))
+    pieces: dict[str, Array] = {}
     for field, unit in zip(layout.fields, units, strict=True):
         name, shape = field.name, (runs, *layout.shape_of(field))
         values = numbers.get(name, jnp.full(shape, jnp.nan))

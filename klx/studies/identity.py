@@ -141,7 +141,7 @@ def _numbers(objects: Iterable[object]) -> str:
     return _digest(*pieces)
 
 
-def _programs(study: Study, cells: list[tuple[object, object, object]]) -> str | None:
+def _programs(study: Study, cells: list[tuple[Any, ...]]) -> str | None:
     """Digest the numbers of cells, and all that their runs compute; None if that cannot be seen."""
     question = study.question
     if study.spec.has_own_question and (any(study.on_host) or not question.is_summed):

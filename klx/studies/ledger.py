@@ -38,7 +38,7 @@ class Ledger:
     """
 
     def __init__(self, points: int, policies: int, words: int, dtype: type = np.int64) -> None:
-        self.sums = np.zeros((points, policies, words), dtype)
+        self.sums: np.ndarray = np.zeros((points, policies, words), dtype)
         self.devices: set[str] = set()
         # The policies whose saved runs must be played again before they are trusted.
         self.doubted: set[int] = set()

@@ -56,7 +56,9 @@ class Runner:
         self._player = player(study.question.play, self._platform, code)
         # A program runs where its key is, since its other arguments are NumPy's.
         key = key_of(study.spec.seed)
-        self._keys = {place: jax.device_put(key, place) for place in self._pool.places}
+        self._keys: dict[Sharding, Array] = {
+            place: jax.device_put(key, place) for place in self._pool.places
+        }
         chunk_bytes = shape.jobs * shape.width * 8 * study.layout.values_per_run
         self._shared = Memo(max(SHARED_BYTES // chunk_bytes, sum(study.is_shared)))
         most = max(shape.jobs // VECTOR * VECTOR, VECTOR) * shape.width
@@ -200,7 +202,7 @@ class WholeCells:
         rows = np.zeros((len(point.cells), layout.size))
         for policy in (policy for policy in job.policies or () if point.cells[policy].engine):
             if (key := id(point.cells[policy])) not in self._rows:
-                found = _on_host(self.study, point, policy, range(job.stop))
+                found = _on_host(self.study, point, policy, np.arange(job.stop, dtype=np.int32))
                 self._rows[key] = layout.pack(
                     {x: np.asarray(y)[None] for x, y in found.items()}, 1
                 )[0]
@@ -214,7 +216,7 @@ class WholeCells:
     def seconds(self, point: int, policy: int, rounds: int) -> float:
         """Time a run of the first rounds of a cell."""
         start, runs = time.perf_counter(), min(self.study.spec.runs, 10_000)
-        _on_host(self.study, self.study.points[point], policy, range(runs), rounds)
+        _on_host(self.study, self.study.points[point], policy, np.arange(runs), rounds)
         return (time.perf_counter() - start) / runs
 
 
@@ -229,7 +231,7 @@ def runner_for(
 
 
 def _on_host(
-    study: Study, point: Point, policy: int, run_ids: np.ndarray | range, stop: int = 0
+    study: Study, point: Point, policy: int, run_ids: np.ndarray, stop: int = 0
 ) -> _Numbers:
     """Play a cell from the host. An error gives NaN, which fails this cell and no other."""
     cell, layout = point.cells[policy], study.layout

@@ -215,7 +215,7 @@ class Store:
             data = files.to_bytes(dataset, self._ledger.sums, self.identity)
             write_atomically(self._out, data, self._draft)
         for path in [*self._folder.glob("*.npz"), *self._folder.glob("draft*")]:
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     def close(self) -> None:
         """Give up the lock, and remove the folder if it holds no work."""

@@ -120,7 +120,7 @@ class Study:
         for policy, note in {policy: x.note for _, policy, x in self._cells() if x.note}.items():
             logging.getLogger("klx").info("%s %s", quote(self.spec.names[policy]), note)
         warn_of((f"skipping {line}" for line in self.refusals()), "are skipped: see 'problem'")
-        lines = (f"{self.label(*at)} {x}" for *at, cell in self._cells() for x in cell.warnings)
+        lines = (f"{self.label(at, i)} {x}" for at, i, cell in self._cells() for x in cell.warnings)
         warn_of(lines, "are in doubt")
 
     def bytes_of_result(self, layout: Layout) -> int:

@@ -106,10 +106,8 @@ def run_study(
     with contextlib.closing(store) if store else contextlib.nullcontext():
         ledger, shapes = cluster.from_first(begin)
         # Programs that were compiled from a user's earlier code must not fill a file.
-        code = cluster.from_first(
-            lambda: store and json.dumps(store.identity["policies or formulas"])
-        )
-        code = code if study.runs_user_code else None
+        known = store and study.runs_user_code and store.identity["policies or formulas"]
+        code = cluster.from_first(lambda: json.dumps(known) if known else None)
 
         def runners() -> Iterator[AnyRunner]:
             return (runner_for(*pair, devices, code) for pair in zip(sections, shapes, strict=True))

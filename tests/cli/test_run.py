@@ -1,18 +1,12 @@
-"""`klx run`, `list`, `devices` and `--help`."""
+"""`klx run`."""
 
 import json
 import math
-import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from klx import policies
-from klx.cli import devices
-from klx.specs import catalogue
 from klx import load
 
 TWO = "run --arms bernoulli:0.9,0.8"
@@ -77,6 +71,9 @@ def test_each_gaussian_arm_is_played_with_its_own_variance(klx, unoptimised):
         (f"{TWO} --plot a.png --out a.png", "named twice"),
         (f"{TWO} --horizn 5", "--horizon"),
         ("run --arms poisson:2,1 --family bernoulli", "needs rewards in [0, 1]"),
+        (f"{TWO} --engine exact", "the horizon of an exact calculation"),
+        (f"{TWO} --measure missing.py:name", "no file"),
+        (f"{TWO} --measure m.py:name --engine leaps", "a measure sees every round"),
         ("run", "--arms"),
         ("rnu", "'run'"),
     ],
@@ -127,41 +124,17 @@ def test_float64_is_chosen_when_it_is_needed(klx):
     assert report["policies"][0]["stderr"] is None
 
 
-def test_list_gives_every_policy_with_its_rule(klx):
-    lines = klx("list").out.splitlines()
-    names = {line.split()[0] for line in lines if line}
-    assert {"kl-ucb", "thompson", "negative-binomial", "bernoulli-prior"} <= names
-    assert names.isdisjoint({"index", "rescaled", "family", "log-partition", "arms"})
-    for name in catalogue.policies():
-        rule = getattr(policies, name.replace("-", "_")).__doc__.splitlines()[0]
-        assert any(line.startswith(f"{name} ") and rule in line for line in lines)
+def test_a_policy_that_was_adapted_to_the_arms_says_so(klx):
+    line = "run --arms 'discrete:0,10; probabilities=1,0 | 0,1' --policy ucb --horizon 5 --runs 3"
+    assert "ucb (rewards rescaled from [0, 10])" in klx(line).out
+    (cell,) = json.loads(klx(f"{line} --json").out)["policies"]
+    assert (cell["name"], cell["adapted"]) == ("ucb", "rewards rescaled from [0, 10]")
 
 
-@pytest.mark.parametrize(
-    ("driver", "advice"),
-    [("580.65.06", "jax[cuda13]"), ("535.1", "jax[cuda12]"), ("470", "Update")],
-)
-def test_devices_says_what_to_install(driver, advice, klx, monkeypatch):
-    import jax
-
-    cpus = jax.devices("cpu")
-    answer = SimpleNamespace(stdout=f"NVIDIA H100, {driver}\n")
-    monkeypatch.setattr(jax, "devices", lambda: cpus)
-    monkeypatch.setattr(devices.shutil, "which", lambda name: name)
-    monkeypatch.setattr(devices.subprocess, "run", lambda *_, **__: answer)
-    done = klx("devices")
-    assert all(text in done.out for text in ("cpu:0", "NVIDIA H100", advice))
-
-
-def test_help_gives_examples_and_loads_nothing_heavy():
-    script = """
-import sys
-import typer
-from klx.cli.app import app, execute
-for command in ["", *typer.main.get_command(app).commands]:
-    assert execute([*command.split(), "--help"]) == 0
-assert not {"jax", "numpy", "matplotlib", "xarray"} & set(sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "klx run --arms bernoulli:0.9,0.8" in done.stdout
+def test_where_less_is_better_the_means_are_the_files(klx):
+    Path("waits.csv").write_text("arm,reward\nnear,25\nfar,100\n")
+    Path("mine.py").write_text("import klx\ngreedy = klx.policies.index(lambda mean: mean)")
+    line = "run --arms 'waits.csv; better=lower' --policy mine.py:greedy --horizon 10 --runs 3"
+    report = json.loads(klx(f"{line} --json").out)
+    assert dict(zip(report["arms"], report["means"], strict=True)) == {"near": 25, "far": 100}
+    assert report["policies"][0]["regret"] == 75

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from klx.cli.app import execute
 from klx import load
+from klx.cli.app import execute
 
 SPEC = r"""
 arms = "bernoulli:0.5,0.5-gap"
@@ -27,7 +27,7 @@ NAME = r"=$\frac{c$ [bold]"
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     (folder / "spec.toml").write_text(SPEC)
-    assert execute(["sweep", str(folder / "spec.toml"), "--out", str(folder / "r.nc")]) == 0
+    assert execute(["sweep", str(folder / "spec.toml"), "--out", str(folder / "r.nc")]) == 1
     return folder / "r.nc"
 
 
@@ -43,13 +43,18 @@ def test_a_dry_run_counts_and_writes_nothing(klx):
     assert os.listdir() == ["spec.toml"]
 
 
+def test_a_dry_run_says_that_it_runs_code(klx):
+    assert "runs any Python file" in " ".join(klx("sweep --help").out.split())
+
+
 def test_the_runs_flag_adds_runs(klx, result):
     Path("spec.toml").write_text(SPEC)
     Path("r.nc").write_bytes(result.read_bytes())
-    done = klx("sweep spec.toml --out r.nc --runs 500")
+    done = klx("sweep spec.toml --out r.nc --runs 512")
     assert "adding to the 256 runs in r.nc" in done.err
-    assert "18 cells (6 with no result) of 500 runs" in done.out
-    assert load("r.nc").histogram.sel(gap=0.1).sum("bin").values.tolist() == [[500] * 3] * 2
+    assert done.status == 1
+    assert "18 cells (6 with no result) of 512 runs" in done.out
+    assert load("r.nc").histogram.sel(gap=0.1).sum("bin").values.tolist() == [[512] * 3] * 2
 
 
 def test_show_ranks_draws_and_exports(klx, result):
@@ -58,7 +63,7 @@ def test_show_ranks_draws_and_exports(klx, result):
     rows = [line.split() for line in done.out.splitlines()[2:6]]
     assert rows[0][:2] == ["0.1", "1*"]
     assert rows[3][:5] == ["0.1", "4", *NAME.split(), "8"]
-    assert "No result for log_t at gap=0.7: a Bernoulli mean" in done.out
+    assert "No result for 'log_t' at gap=0.7: a Bernoulli mean" in done.out
     assert NAME in Path("p.svg").read_text()
     assert NAME in Path("h.svg").read_text()
     assert r"log\_t" in Path("t.tex").read_text()
@@ -86,6 +91,8 @@ def test_show_narrows(klx, result):
         ("show RESULT --where gap=0.1 --where c=8 --heatmap h.png", "needs a grid"),
         ("show RESULT --against k", "it has c, gap"),
         ("show RESULT --divide-by logs", "did you mean 'log-t'"),
+        ("show RESULT --top 0", "'--top': it must be at least 1"),
+        ("show RESULT --question tail", "answers the question 'regret'"),
         ("show missing.nc", "no file"),
         ("sweep missing.toml --out r.nc", "no file"),
         ("sweep missing.toml", "--out"),

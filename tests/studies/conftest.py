@@ -37,7 +37,7 @@ def spec():
 @pytest.fixture(scope="session")
 def unbroken(spec_file):
     """The result of the spec, played in one go and never saved."""
-    from klx.studies import sweep
+    from klx import sweep
 
     return sweep(spec_file)
 

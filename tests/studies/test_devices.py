@@ -1,5 +1,6 @@
 """The result is the same on any devices, and the programs lower for accelerators."""
 
+import os
 import socket
 
 import jax
@@ -8,12 +9,12 @@ import pytest
 import xarray
 
 import klx
+from klx import load, sweep
 from klx._runtime import driver
-from klx.engines import rounds
-from klx.studies.spec import read_spec
-from klx.studies import cluster, load, plan, sweep
+from klx.studies import cluster, plan
 from klx.studies.ledger import Ledger
 from klx.studies.runner import Runner, adder, player
+from klx.studies.spec import read_spec
 from klx.studies.study import Study
 
 WATCHING_DEVICES = """
@@ -24,9 +25,9 @@ from klx.studies.runner import Runner
 used, play = set(), Runner._play
 
 def watched(*arguments):
-    pulls, regret = play(*arguments)
-    used.add(regret.device.id)
-    return pulls, regret
+    numbers = play(*arguments)
+    used.add(numbers["regret"].device.id)
+    return numbers
 
 Runner._play = watched
 klx.sweep(*sys.argv[1:])
@@ -86,6 +87,16 @@ def test_a_malformed_cluster_is_refused(where, monkeypatch):
         cluster.join(where)
 
 
+def test_a_cluster_connects_at_once_and_then_waits_long(monkeypatch):
+    flags = []
+    monkeypatch.setenv("XLA_FLAGS", "--mine")
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **_: None)
+    monkeypatch.setattr(cluster, "from_all", lambda _: flags.append(os.environ["XLA_FLAGS"]))
+    cluster.join("localhost:1234,2,0")
+    assert flags == ["--xla_cpu_collective_timeout_seconds=1209600 --mine"]
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_kernels_lower_for_accelerators(platform, spec, monkeypatch):
     study = Study(read_spec({**spec, "runs": 100_000}))
@@ -96,11 +107,12 @@ def test_the_kernels_lower_for_accelerators(platform, spec, monkeypatch):
     device = jax.devices()[0]
     runner = Runner(study, shape, [device])
     jobs = next(plan.chunks(study, Ledger(len(study.points), 2, 0), shape))
-    play = jax.export.export(player(rounds.play, platform), platforms=[platform])
+    play = jax.export.export(player(study.question.play, platform), platforms=[platform])
     played = play(*runner.to_play(0, jobs, jax.sharding.SingleDeviceSharding(device)))
-    pulls, regret = (jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals)
+    shapes = [jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals]
+    numbers = jax.tree.unflatten(played.out_tree, shapes)
     add_up = jax.export.export(adder(study.layout), platforms=[platform])
-    added = add_up(*runner.to_add(jobs, pulls, regret, regret))
+    added = add_up(*runner.to_add(jobs, numbers, numbers))
 
     assert played.platforms == added.platforms == (platform,)
     assert added.out_avals[0].shape == (shape.jobs, study.layout.size)

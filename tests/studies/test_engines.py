@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import klx
+from klx import sweep
 from klx.studies.spec import read_spec
-from klx.studies import sweep
 from klx.studies.study import Study
 
 TWO = {"arms": "bernoulli:0.9,0.8", "policy": ["kl-ucb", "thompson"]}

@@ -1,21 +1,20 @@
 """Several instances in one sweep, and a sweep that grows."""
 
-import shutil
-from pathlib import Path
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import pytest
 import xarray
 from numpy.testing import assert_allclose
 
 import klx
+from klx.questions import question_of
+from klx.questions.regret import Regret
 from klx.results.files import read_sums
-from klx.results.ranking import rank
-from klx.studies.spec import read_spec, written
 from klx.studies import plan, runner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(handful|skipping)")
+PLAY = Regret.play
 NEEDLE = "bernoulli:0.5,repeat(0.5-gap, k-1)"
 SMALL = {
     "arms": {"easy": "bernoulli:0.9,0.5", "needle": NEEDLE},
@@ -41,7 +40,27 @@ def played(monkeypatch):
     return cells
 
 
-def test_each_instance_has_the_runs_of_simulate(played):
+def made_up(problem, settings):
+    """Runs that cost nothing to compile, and differ with the policy, the arms and the run."""
+    number = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(problem.policy))
+    arms = jnp.arange(len(problem.arms))
+    shares = jnp.abs(jnp.sin(number + jnp.add.outer(problem.run_ids * 1.0, arms))) / len(arms)
+    pulls = 1 + (problem.times[:, None] * shares[:, None]).astype(int)
+    gaps = problem.arms.means.max() - problem.arms.means
+    return {"regret": (pulls * gaps).sum(-1), "pulls": pulls}
+
+
+@pytest.fixture(autouse=True)
+def stub(monkeypatch):
+    monkeypatch.setattr(Regret, "play", staticmethod(made_up))
+
+
+@pytest.fixture
+def real_runs(monkeypatch):
+    monkeypatch.setattr(Regret, "play", staticmethod(PLAY))
+
+
+def test_each_instance_has_the_runs_of_simulate(played, real_runs):
     result = klx.sweep(TABLE)
     assert result.regret.dims == ("policy", "instance", "k", "gap", "time")
     assert played == {("easy", 2, 0.25, "ucb"), *(("needle", k, 0.25, "ucb") for k in (2, 3))}
@@ -52,7 +71,7 @@ def test_each_instance_has_the_runs_of_simulate(played):
         assert_allclose(cell.pulls.dropna("arm"), own.pulls.mean(0))
         assert cell.means.dropna("arm").values.tolist() == means
         assert_allclose(cell.bound_constant, klx.theory.lai_robbins(arms), 1e-5)
-    assert rank(result)[["instance", "k"]].fillna(0).values.tolist() == [
+    assert question_of(result).rank(result)[["instance", "k"]].fillna(0).values.tolist() == [
         ["easy", 0],
         ["needle", 2],
         ["needle", 3],
@@ -135,19 +154,6 @@ def test_a_stopped_sweep_grows_and_a_stopped_growth_goes_on(tmp_path, played, mo
             klx.sweep(spec, tmp_path / "grown.nc", progress=stop)
     assert len(list((tmp_path / "grown.nc.parts").glob("*.npz"))) == 3
     assert_grows(None, larger, tmp_path, played)
-
-
-def test_a_released_result_grows(tmp_path, played):
-    released = Path(__file__).parents[1] / "released"
-    shutil.copy(released / "indices.nc", tmp_path / "grown.nc")
-    spec = read_spec(released / "indices.toml")
-    old = klx.load(tmp_path / "grown.nc")
-    more = written(spec)
-    new = klx.sweep(more | {"g": {**spec.g, "added": "log(t)"}}, tmp_path / "grown.nc")
-    assert {cell[-1] for cell in played} == {spec.baseline, "added"}
-    for name in ("regret", "stderr", "difference_stderr", "pulls", "histogram"):
-        assert_allclose(new[name].sel(policy=old.policy), old[name], 1e-14)
-    assert np.isfinite(new.final_regret).all()
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,20 @@
-"""What klx 0.1.0 saved opens whole. It resumes where its pulls still hold, and is else refused."""
+"""What a release saved opens whole. It resumes where its pulls still hold, and is else refused."""
 
 import shutil
 import tomllib
 from pathlib import Path
 
-import jax
+import pandas
 import pytest
 import xarray
 from cases import slow
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
-from klx.specs.recipes import Reader
+from klx.cli.app import execute
 
 RELEASED = Path(__file__).parent.parent / "released"
+RESULTS = sorted(RELEASED.rglob("*.nc"))
 
 
 @pytest.fixture(autouse=True)
@@ -31,10 +32,10 @@ def assert_same(result, fresh):
     assert_allclose(result.regret, fresh.regret, rtol=1e-6)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.nc")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.stem)
 def test_every_variable_opens_as_it_was_saved(path):
     xarray.testing.assert_identical(klx.load(path), xarray.load_dataset(path, engine="h5netcdf"))
-    assert klx.load(path).final_regret.notnull().all()
+    assert klx.questions.question_of(result := klx.load(path)).ranked_by(result)[0].notnull().all()
 
 
 @pytest.mark.parametrize("name", ["own-policy", *map(slow, ["indices", "rewards", "leaps"])])
@@ -51,7 +52,7 @@ def test_a_released_sweep_that_was_stopped_goes_on(caplog):
     spec = spec_of("indices", runs=8192)
     with caplog.at_level("INFO", "klx"):
         assert_same(klx.sweep(spec, "indices-unfinished.nc"), klx.sweep(spec))
-    assert "going on from" in caplog.text
+    assert "again, to check" in caplog.text
 
 
 @pytest.mark.slow
@@ -82,34 +83,42 @@ def test_code_that_changed_since_the_release_is_refused_by_name():
         klx.sweep("own-policy.toml", "own-policy.nc")
 
 
-def test_a_users_members_may_have_names_that_klx_took_later(unoptimised):
-    @klx.pytree
-    class Mine(klx.policies.IndexPolicy):
-        wraps: bool = klx.static(default=True)
-
-        def kl_index(self, mean, n):
-            return mean + self._function(n)
-
-        def _function(self, n):
-            return 0 * n
-
-        def _rewards(self, state):
-            return state.total
-
-        def indices(self, state):
-            return self.kl_index(self._rewards(state) / state.n, state.n)
-
-    out = klx.simulate(Mine(), klx.arms.Bernoulli([1, 0]), jax.random.key(0), 9, 2, [])
-    assert out.pulls[:, -1].tolist() == [[8, 1]] * 2
+@pytest.mark.slow
+def test_a_released_result_grows():
+    old = klx.load("indices.nc")
+    new = klx.sweep(spec_of("indices", g={"added": "log(t)"}), "indices.nc")
+    for name in ("regret", "stderr", "difference_stderr", "pulls", "histogram"):
+        assert_allclose(new[name].sel(policy=old.policy), old[name], 1e-14)
+    assert new.final_regret.notnull().all()
 
 
-def test_a_users_epsilon_is_a_number_though_it_reads_the_grids_t(tmp_path):
-    (tmp_path / "m.py").write_text(
-        "import klx\ndef f(epsilon=0.1): return klx.policies.ucb(epsilon)"
-    )
-    policy = (
-        Reader(["T"], tmp_path)
-        .policy("m.py:f:epsilon=1/T")
-        .build({"T": 4}, klx.arms.Bernoulli([1, 0]))
-    )
-    assert repr(policy) == repr(klx.policies.ucb(0.25))
+@pytest.mark.slow
+@pytest.mark.parametrize("out", ["instances.nc", "instances-unfinished.nc"])
+def test_the_work_of_several_instances_goes_on(out):
+    spec = spec_of("0.2.0/instances")
+    resumed = klx.sweep(spec, f"0.2.0/{out}")
+    assert_same(resumed, klx.load(RELEASED / "0.2.0/instances.nc"))
+    xarray.testing.assert_identical(klx.load(f"0.2.0/{out}"), resumed)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("identify", "saved by klx 0.2.0"),
+        ("tail", "saved by klx 0.2.0"),
+        slow("forgetting", "other runs than 'kl-ucb:window=10'"),
+    ],
+)
+def test_work_that_cannot_be_added_to_is_refused_and_kept(name, cause):
+    before = Path(f"0.2.0/{name}.nc").read_bytes()
+    with pytest.raises(klx.InputError, match=f"{cause}.*--overwrite"):
+        klx.sweep(f"0.2.0/{name}.toml", f"0.2.0/{name}.nc")
+    assert Path(f"0.2.0/{name}.nc").read_bytes() == before
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.stem)
+def test_show_marks_just_the_cells_that_have_been_corrected(path, capsys):
+    assert execute(["show", str(path), "--csv", "a.csv", "--latex", "a.tex"]) == 0
+    is_corrected = path.stem in ("variances", "forgetting")
+    assert ("played it wrongly" in capsys.readouterr().out) == is_corrected
+    assert (pandas.read_csv("a.csv")["rank"].isna() == is_corrected).all()

@@ -10,8 +10,10 @@ import xarray
 from cases import slow
 
 import klx
+from klx import load, sweep
+from klx._random import key_of
 from klx.cli.app import execute
-from klx.studies import load, runner, store, sweep
+from klx.studies import runner, store
 from klx.studies.ledger import Entry, Ledger
 
 # The real command, which sends itself a signal just before the n-th of some file operation.
@@ -89,7 +91,7 @@ def assert_finished(out, unbroken):
     [
         slow("os.rename", ".npz", 1, signal.SIGKILL, id="writing the first part"),
         pytest.param("os.rename", ".npz", 5, signal.SIGKILL, id="half way"),
-        pytest.param("os.rename", "results.nc", 1, signal.SIGKILL, id="writing the result"),
+        slow("os.rename", "results.nc", 1, signal.SIGKILL, id="writing the result"),
         slow("os.remove", ".npz", 2, signal.SIGKILL, id="tidying up"),
         pytest.param("os.rename", ".npz", 3, signal.SIGTERM, id="pre-empted"),
     ],
@@ -235,9 +237,40 @@ def test_a_second_process_is_refused(spec_file, out, unbroken, start):
     assert_finished(out, unbroken)
 
 
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_with_no_locks_goes_on(number, spec, out, unbroken, monkeypatch):
+    def no_locks(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    interrupt(spec, out)
+    # What a killed klx 0.2.0 leaves on such a file system.
+    (out.parent / "results.nc.parts" / "lock").write_text("4242\nanother-host\n")
+    sweep(spec, out)
+    assert_finished(out, unbroken)
+
+
+def test_the_work_of_another_version_is_checked_and_never_mixed_in(
+    spec, out, unbroken, played, monkeypatch
+):
+    with monkeypatch.context() as older:
+        older.setattr(klx, "__version__", "0.2.9")
+        sweep({**spec, "runs": 1530}, out)
+    saved = out.read_bytes()
+    with monkeypatch.context() as corrected:
+        corrected.setattr(runner, "key_of", lambda seed: key_of(seed + 1))
+        with pytest.raises(klx.InputError, match="has other runs than"):
+            sweep(spec, out)
+    assert out.read_bytes() == saved
+    played.clear()
+    sweep(spec, out)
+    assert sum(played) == 6 * spec["runs"]
+    assert_finished(out, unbroken)
+
+
 def test_changed_code_and_data_are_changed_specs(tmp_path):
-    from klx.studies.spec import read_spec
     from klx.studies.identity import identity
+    from klx.studies.spec import read_spec
     from klx.studies.study import Study
 
     def of(bonus="1", reward="0.5", note=""):

@@ -7,9 +7,9 @@ from cases import slow
 
 import klx
 from klx.engines.strides import pace
-from klx.studies.spec import read_spec
 from klx.studies import plan
 from klx.studies.ledger import Entry, Ledger
+from klx.studies.spec import read_spec
 from klx.studies.study import Study
 
 SPEC = {

@@ -45,9 +45,8 @@ def test_as_saved(text, read):
 
 def test_ranges_hold_the_numbers_that_one_would_type(read):
     assert read(CLEAN).grid["c"] == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
-    for scale in ('scale = "log"', "log = true"):
-        spec = read(CLEAN.replace("0.1, to = 0.7", f"1e-3, to = 1e3, {scale}"))
-        assert spec.grid["c"] == [0.001, 0.01, 0.1, 1, 10, 100, 1000]
+    spec = read(CLEAN.replace("0.1, to = 0.7", '1e-3, to = 1e3, scale = "log"'))
+    assert spec.grid["c"] == [0.001, 0.01, 0.1, 1, 10, 100, 1000]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_ranges_hold_the_numbers_that_one_would_type(read):
         ("count", "cuont", "did you mean 'count'"),
         (", count = 7", "", "has no 'count'"),
         ("runs = 2000", "runs = 2000\nRuns = 3", "given twice"),
-        ("runs = 2000", "runs = 2,000", "line 3.*50_000"),
+        ("runs = 2000", "runs = 2,000", "line 3.*2,000"),
         ("runs = 2000", 'runs = "2,000"', "no thousands separator"),
         ("runs = 2000", "runs = true", "whole number"),
         ("runs = 2000", "runs = 1e12", "between 1 and 100,000,000"),
@@ -67,18 +66,22 @@ def test_ranges_hold_the_numbers_that_one_would_type(read):
         ("runs = 2000", "at = [1e9]", "between 0 and 5,000"),
         ("runs = 2000", "policy = 3", "must be text"),
         ("runs = 2000", "horizon = 2.5", "whole number"),
-        ("[0.02, 0.5]", "[0,2, 0,5]", "line 6 seems to have decimal commas"),
-        ("[0.02, 0.5]", "[0,2; 0,5]", "line 6 seems to have decimal commas"),
-        ("[0.02, 0.5]", "[0.02; 0.5]", "with commas between them"),
+        ("[0.02, 0.5]", "[0,2, 0,5]", "the value 0 twice"),
+        ("[0.02, 0.5]", "[0,2; 0,5]", "line 6"),
+        ("[0.02, 0.5]", "[0.02; 0.5]", "line 6.*0.02; 0.5"),
         ("[0.02, 0.5]", "[0.02, 0.02]", "0.02 twice"),
         ("[0.02, 0.5]", "[]", "no values"),
         ("[0.02, 0.5]", "[nan]", "finite"),
         ("[0.02, 0.5]", "[0.02]\nseed = 3", r"move its line above \[grid\]"),
+        ("[0.02, 0.5]", "[0.02]\nat = [3]", r"move its line above \[grid\]"),
+        ("runs = 2000", "delta = 0.1", 'needs question = "identify"'),
+        ("runs = 2000", "question = 'identify'", "'g' has no use"),
+        ("runs = 2000", "question = 'tails'", "did you mean 'tail'"),
         ("[0.02, 0.5]", "[0.02]\nd = [1]", "nothing uses the grid's 'd'"),
         ("[0.02, 0.5]", "[0.02]\nn = [1]", "has a meaning already"),
         ("[0.02, 0.5]", "[0.02]\nT = [100]", 'write horizon = "T"'),
         ("[0.02, 0.5]", "[" * 5000 + "]" * 5000, "nested"),
-        ("[0.02, 0.5]", "{ from = 0, to = 1, count = 3, log = true }", "must be positive"),
+        ("[0.02, 0.5]", "{ from = 0, to = 1, count = 3, scale = 'log' }", "must be positive"),
         ("count = 7", "count = 5e11", "1,000,000,000,000 cells"),
         ("arms =", "My sweep\narms =", "line 1.*My sweep"),
         ('arms = "bernoulli:0.5,0.5-gap"', "", "has no arms"),

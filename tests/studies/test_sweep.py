@@ -15,13 +15,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import klx
+from klx import load, sweep
 from klx._runtime import driver
-from klx.engines import rounds
-from klx.engines.registry import ENGINES
-from klx.results.ranking import rank
+from klx.questions import question_of
+from klx.questions.regret import Regret
+from klx.results.ranking import by_policy
+from klx.studies import plan, runner
 from klx.studies.spec import read_spec
-from klx.studies import load, plan, runner, sweep
-from klx.studies.questions import study_of
 from klx.studies.study import Study
 
 HERE = Path(__file__).parent
@@ -94,8 +94,9 @@ def test_chunks_and_threads_change_nothing(lanes, cores, spec, unbroken, monkeyp
 @pytest.mark.slow
 def test_a_thousand_cells_compile_once(monkeypatch):
     traces = []
-    counting = ENGINES["rounds"]._replace(play=lambda given: traces.append(1) or rounds.play(given))
-    monkeypatch.setitem(ENGINES, "rounds", counting)
+    play = Regret.play
+    counting = staticmethod(lambda *given: traces.append(1) or play(*given))
+    monkeypatch.setattr(Regret, "play", counting)
     grid = {"c": {"from": 0.5, "to": 2, "count": 50}, "gap": {"from": 0.1, "to": 0.3, "count": 10}}
     spec = {"arms": "bernoulli:0.5,0.5-gap", "g": "c*log(t)", "horizon": [20, 30], "runs": 32}
     result = sweep({**spec, "grid": grid})
@@ -141,6 +142,17 @@ def test_memory_does_not_grow_with_the_runs():
 
     peak(2**16)
     assert peak(2**20) < 1.5 * peak(2**16) + 2**18
+
+
+def test_the_seed_means_one_key_whatever_jaxs_default(spec, unbroken):
+    with jax.default_prng_impl("rbg"):
+        xarray.testing.assert_identical(sweep(spec), unbroken)
+
+
+def test_a_name_that_sets_both_the_arms_and_a_policy_is_in_its_label(spec):
+    spec |= {"g": {"blind": "c * log(t)", "told": "c * log(t); c=8*gap"}, "baseline": "blind"}
+    cells = question_of(result := sweep(spec)).cells(result)
+    assert set(by_policy(cells, result, but="c")) == {"blind", "told (told the arms' gap)"}
 
 
 def test_own_objects_and_functions_of_the_grid():
@@ -211,13 +223,13 @@ def test_the_library_refuses_what_needs_float64():
 @pytest.mark.parametrize(
     "path",
     [
-        slow(path) if path.stem == "gpu" else path
+        slow(path) if path.stem in ("gpu", "thousand-cells") else path
         for path in sorted(HERE.parents[1].glob("experiments/*.toml"))
     ],
     ids=lambda path: path.stem,
 )
 def test_the_shipped_specs_have_no_bad_cell(path):
-    study = study_of(spec := read_spec(path))
+    study = Study(spec := read_spec(path))
     assert len(study.points) >= math.prod(map(len, spec.grid.values()))
     assert list(study.refusals()) == []
 
@@ -236,7 +248,7 @@ def test_a_file_of_format_1_still_loads():
     assert result.regret.dims == ("policy", "gap", "time")
     # Two arms, each pulled once.
     assert_array_equal(result.regret.sel(time=2), [[0.25, 0.5]] * 2)
-    assert len(rank(result)) == 4
+    assert len(question_of(result).rank(result)) == 4
 
 
 def test_what_is_not_a_result_is_refused(tmp_path):

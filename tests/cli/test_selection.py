@@ -1,6 +1,5 @@
-"""What `klx show` keeps of a result, and the flags that `klx tune` says will replay a policy."""
+"""What `klx show` keeps of a result."""
 
-import json
 import shlex
 
 import pandas
@@ -46,22 +45,3 @@ def test_a_grid_may_have_the_names_of_another_questions_columns(shown):
     spec = {"arms": "bernoulli:0.9,0.8", "g": "log(t/error_rate) + allowed_error", "grid": grid}
     klx.sweep(spec | {"horizon": 20, "runs": 16}, "a.nc")
     assert shown("--latex a.tex")["rank"].count() == 4
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "policy",
-    [
-        "--arms 'bernoulli:0.9,0.5 | 0.1,0.5' --g 'c*log(t); c=1; window=20'",
-        "--arms bernoulli:0.7,0.5 --g 'c*log(t); c=1' --family gaussian:variance=4",
-        "--arms gaussian:0.7,0.5 --policy 'chk:g=c*log(t); c=1'",
-    ],
-)
-def test_the_advice_after_tuning_plays_the_tuned_policy(policy, tmp_path, capsys):
-    sizes, given = ["--horizon", "60", "--runs", "64", "--json"], shlex.split(policy)
-    tuning = ["--steps", "2", "--test-runs", "64", "--no-worst-case", "--out"]
-    assert execute(["tune", *sizes, *given, *tuning, str(tmp_path / "a g.json")]) == 0
-    out, err = capsys.readouterr()
-    assert execute(["run", *sizes, *given[:2], *shlex.split(err.split("use it as")[1])]) == 0
-    (again,) = json.loads(capsys.readouterr().out)["policies"]
-    assert again["regret"] == pytest.approx(json.loads(out)["regret"], 1e-5)
