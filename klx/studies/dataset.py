@@ -102,7 +102,7 @@ def _of_points(study: Study) -> dict[str, np.ndarray]:
     def describe(point: Point) -> dict[str, object]:
         means = np.full(study.layout.arms, np.nan)
         if point.means is not None:
-            means[: len(point.arms)] = point.means
+            means[: len(point.arms)] = study.instances[point.instance].table_means or point.means
         return {"means": means, "horizon": point.horizon, **study.question.describe(point)}
 
     described = {key: describe(x) for key, x in {x.key: x for x in study.points}.items()}

@@ -45,7 +45,7 @@ def test_each_gaussian_arm_is_played_with_its_own_variance(klx, unoptimised):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("run --arms bernoulli:1.8,0.8", "must lie in [0, 1], but got 1.8"),
+        ("run --arms bernoulli:1.8,0.8", "must be between 0 and 1, but got 1.8"),
         ("run --arms bernouli:0.9,0.8", "did you mean 'bernoulli'"),
         (f"{TWO} --family poison", "did you mean 'poisson'"),
         (f"{TWO} --policy kl-ucv", "did you mean 'kl-ucb'"),

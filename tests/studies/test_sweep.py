@@ -183,7 +183,7 @@ def test_bad_cells_are_named_and_cost_no_others():
         result = sweep(spec)
     lines = [str(warning.message) for warning in caught]
     assert "no result for 'flaky' at end=4, gap=0.25: a NaN stopped 7 of its 7 runs" in lines
-    assert sum("gap=0.75: a Bernoulli mean must lie in [0, 1]" in line for line in lines) == 4
+    assert sum("gap=0.75: a Bernoulli mean must be between 0 and 1" in line for line in lines) == 4
     nan = np.nan
     assert_array_equal(result.final_regret, [[[nan, nan], [0.5, nan]], [[1.25, nan], [1.25, nan]]])
     assert_array_equal(result.difference[1, :, 0, -1], [nan, 0.75])
