@@ -248,7 +248,7 @@ class Identify(Question):
             "quantiles",
         )
         after = result.assign({x: result[x] / result.lower_bound for x in names if x in result})
-        return after.assign_attrs(ranked_by="draws / lower bound")
+        return after.assign_attrs(ranked_by="draws / lower bound", line_at_one="lower bound")
 
     def draw(self, curves: Mapping[str, "Dataset"], ax: "Axes | None" = None) -> "Axes":
         return klx.plots.stopping_times(curves, ax=ax)

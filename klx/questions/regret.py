@@ -287,7 +287,8 @@ class Regret(Question):
         if lost.any() and after.final_regret.isnull().all():
             raise InputError("no positive lower bound is known for these arms: divide by log-t")
         problem = after.problem.where(~lost, "no positive lower bound is known for its arms")
-        return after.assign(problem=problem).assign_attrs(ranked_by=_RATES[rate])
+        line = "lower bound, as T grows" if rate == "bound" else ""
+        return after.assign(problem=problem).assign_attrs(ranked_by=_RATES[rate], line_at_one=line)
 
     def draw(self, curves: Mapping[str, "Dataset"], ax: "Axes | None" = None) -> "Axes":
         ax = klx.plots.regret(curves, ax=ax)

@@ -115,7 +115,7 @@ def test_that_no_guarantee_holds_is_said_before_anything_is_played(capsys, monke
     ("flags", "cause"),
     [
         ("--arms bernoulli:0.5,0.5,0.1", "give an epsilon"),
-        ("--delta 1", "strictly between 0 and 1"),
+        ("--delta 1", "above 0 and below 1"),
         ("--delta much", "--delta: 'much' is neither"),
         ("--max-draws 0", "'--max-draws': it must be at least 1"),
         ("--threshold sqrt(9-t)", "gives NaN at t = 10"),

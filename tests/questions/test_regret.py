@@ -106,7 +106,8 @@ def test_exact_is_swept_resumed_and_ranked(capsys):
     median = 0.4 * stats.rv_discrete(values=(range(13), truth.final_law)).median()
     assert cell.quantiles.sel(level=0.5) == pytest.approx(median) and cell.final_stderr == 0
     cells = klx.questions.question_of(result).rank(result)
-    assert cells.tied.tolist() == [True, True, False] * 2
+    assert (cells.tied == (cells.regret == cells.groupby("horizon").regret.transform("min"))).all()
+    assert len(cells) == 6 > cells.tied.sum()
     assert execute(["show", "a.nc", "--plot", "a.svg"]) == 0
 
 
