@@ -38,7 +38,7 @@ class Range:
         """Say of each entry, traced or not, whether it is finite and between the ends."""
         above = x > self.low if self.open_low else x >= self.low
         below = x < self.high if self.open_high else x <= self.high
-        return above & below & (abs(x) < math.inf)
+        return above & below & (x > -math.inf) & (x < math.inf)
 
     def check(self, value: object, name: str, is_static: bool = False) -> Any:
         """Return the value as it is stored, or raise. The range of a traced value is not checked.
@@ -181,7 +181,7 @@ def pytree(cls: _Class) -> _Class:
     fixed = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in fixed]
 
-    def flatten(self: object) -> tuple[list[tuple[Hashable, object]], Hashable]:
+    def flatten(self: object) -> tuple[list[tuple[Hashable, object]], tuple[Hashable, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in traced]
         return children, tuple(getattr(self, name) for name in fixed)
 

@@ -106,8 +106,8 @@ def sensitivity(
         with terminal.progress("slopes") as advance:
             for done, (name, source) in enumerate(sources.items()):
                 advance(done, len(sources), name)
-                entry = {"name": name, "adapted": recipes[name].adapted({}, played)}
-                entry |= _slopes(source, given, scale, method)
+                adapted = recipes[name].adapted({}, played)
+                entry = {"name": name, "adapted": adapted, **_slopes(source, given, scale, method)}
                 where, obstacle = None, splits.obstacle(policy_of(source), played)
                 if not no_map and not obstacle:
                     with warnings.catch_warnings(action="ignore", category=SlopeWarning):
@@ -121,7 +121,11 @@ def sensitivity(
 
     found = terminal.in_enough_precision(work)
     settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-    report = {"version": 1, "policies": [entry for entry, _ in found], **settings}
+    report: dict[str, object] = {
+        "version": 1,
+        "policies": [entry for entry, _ in found],
+        **settings,
+    }
     report |= {"scale": scale, "method": method}
     if json:
         terminal.print_json(report)
@@ -137,13 +141,13 @@ def sensitivity(
 
 
 def _slopes(
-    source: "AnyPolicy | Settings", given: tuple, scale: float, method: str
+    source: "AnyPolicy | Settings", given: tuple[Any, Any, int, int], scale: float, method: str
 ) -> dict[str, object]:
     """Estimate the regret, and make a row for each constant of a formula, or each setting."""
     import numpy as np
 
     from klx.exploration import Formula
-    from klx.sensitivity.parameters import Settings, find_g
+    from klx.sensitivity.parameters import Settings, find_g, policy_of
 
     def named(tree: object) -> dict[str, float]:
         numbers = tree.constants if isinstance(tree, Formula) else {}
@@ -155,7 +159,7 @@ def _slopes(
         }
 
     if not (values := named(find_g(source) or source)):
-        result = klx.simulate(source, *given, at=[])
+        result = klx.simulate(policy_of(source), *given, at=[])
         regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
         return {"regret": regret, "stderr": stderr, "constants": []}
     slopes = klx.sensitivity.regret_slopes(source, *given, scale=scale, method=method)

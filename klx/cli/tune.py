@@ -17,6 +17,7 @@ from klx.cli.sensitivity import Scale, label, named_policies, with_numbers
 if TYPE_CHECKING:
     from klx.arms import Arms
     from klx.environments import Environment
+    from klx.policies.base import AnyPolicy
     from klx.sensitivity import Tuned, WorstCase
 
 
@@ -120,8 +121,12 @@ def tune(
                 )
         if not table:
             start = with_numbers(recipe, instances[0])
-        elif not isinstance(base := g_of(start), Table):
+        elif isinstance(base := g_of(start), Formula):
             start = with_g(start, Table.over(horizon, base))
+        elif not isinstance(base, Table):
+            raise InputError(
+                "a table multiplies a formula, and this policy's g is none: drop --table"
+            )
         if out and not (isinstance(own := find_g(start), Formula | Table) and floating(own).any()):
             raise InputError("only a formula with constants, or a table, can be saved: drop --out")
         with terminal.progress("tuning") as advance:
@@ -162,18 +167,18 @@ def tune(
         terminal.print_json(report)
     else:
         _print_tuned(report, tuned)
-    if out:
+    if out and isinstance(tuned.g, Formula | Table):
         klx.sensitivity.save_g(tuned.g, out, report)
-        flags = _flags_for(tuned, first, f"{out}{forgets}", policy, family)
+        flags = _flags_for(tuned.policy, first, f"{out}{forgets}", policy, family)
         advice = f"use it as {flags}" if flags else "it holds g alone, and not the whole policy"
         terminal.note(f"klx: saved {out}: {advice}")
 
 
 def _flags_for(
-    tuned: "Tuned", arms: "Arms | Environment", g: str, policy: str | None, family: str | None
+    tuned: "AnyPolicy", arms: "Arms | Environment", g: str, policy: str | None, family: str | None
 ) -> str:
     """Find flags that build the tuned policy from its saved g; or give nothing."""
-    from klx.sensitivity.parameters import with_g
+    from klx.sensitivity.parameters import g_of, with_g
     from klx.specs.recipes import Reader, are_equal
     from klx.specs.syntax import split_name, split_settings
 
@@ -182,7 +187,7 @@ def _flags_for(
     named = f"{name}:g={g}" + f"; family={own}" * bool(own)
     for flag, text, read in (("--g", g, Reader().kl_ucb), ("--policy", named, Reader().policy)):
         with contextlib.suppress(InputError):
-            if are_equal(with_g(read(text, family).build({}, arms), tuned.g), tuned.policy):
+            if are_equal(with_g(read(text, family).build({}, arms), g_of(tuned)), tuned):
                 return shlex.join([flag, text, *(["--family", family] if family else [])])
     return ""
 

@@ -55,8 +55,8 @@ class LastSplit(Recorder):
         return select(splits, now, last), is_level, level_rounds + level * (now.t >= self.late)
 
     def read(self, record: _Record, account: Account) -> tuple[Split, Array, Array]:
-        both = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf], -1), record[::2])
-        return *both, account.regret
+        last, rounds = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf], -1), record[::2])
+        return last, rounds, account.regret
 
 
 def _split_at(round: Round) -> Split:

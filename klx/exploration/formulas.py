@@ -1,14 +1,14 @@
 """An exploration function written as text, whose constants are pytree leaves."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, is_traced, library_for, quote, require
+from klx._checks import Floats, as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import Range, pytree, static
@@ -43,7 +43,7 @@ class Formula:
         c * log(t) 2.0 9.2103
     """
 
-    constants: dict[str, Any]
+    constants: dict[str, Floats]
     text: str = static()
     tree: Expression = static()
     ranges: tuple[tuple[str, Range], ...] = static(default=())
@@ -73,7 +73,7 @@ class Formula:
         T: ArrayLike | None = None,
         K: ArrayLike | None = None,
         *,
-        pulls: Any = None,
+        pulls: ArrayLike | Sequence[float] | None = None,
     ) -> Array:
         given = {"t": t, "n": n, "T": T, "K": K, **self.constants}
         used = {name: given[name] for name in sorted(self.tree.names) if name in given}
@@ -89,7 +89,9 @@ class Formula:
             values[ALL_PULLS] = jnp.asarray(pulls, float)
         return broadcast_floats(self.tree.evaluate(values))[0]
 
-    def value_range(self, t: Any, n: Any, T: ArrayLike, K: ArrayLike) -> Interval:
+    def value_range(
+        self, t: Iterable[Floats], n: Iterable[Floats], T: ArrayLike, K: ArrayLike
+    ) -> Interval:
         """Bounds on max(g, 0) while t and n each stay in a range.
 
         The true range lies inside the one returned, which may be wider.
@@ -114,14 +116,14 @@ class Formula:
         return range_of(self.tree, Interval(*t), Interval(*n), points, xp)
 
     def __repr__(self) -> str:
-        def show(value: Any) -> str:
+        def show(value: Floats) -> str:
             return repr(value if is_traced(value) else np.asarray(value).tolist())
 
         settings = "".join(f", {name}={show(value)}" for name, value in self.constants.items())
         return f"formula({self.text!r}{settings})"
 
 
-def formula(text: str, /, **constants: Any) -> Formula:
+def formula(text: str, /, **constants: ArrayLike) -> Formula:
     """Make an exploration function from text, in t, n, T, K and named constants.
 
     t counts the rounds already played and n the arm's pulls; T is the horizon and K the number of

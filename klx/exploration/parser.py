@@ -6,12 +6,13 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from klx._checks import quote, unknown
+from klx._checks import Floats, quote, unknown
 from klx._errors import InputError
 from klx._kernels.over_arms import sum_over
 
@@ -22,13 +23,13 @@ MAX_DEPTH = 100
 _PLAIN = ("log2", "log10", "log1p", "exp", "sqrt", "abs", "floor", "ceil", "sin", "cos", "tanh")
 
 
-def _own(name: str) -> Callable[..., Any]:
-    """The array library's own function of this name."""
+def _own(name: str) -> Callable[..., Floats]:
+    """Call the array library's own function of this name."""
     return lambda xp, *values: getattr(xp, name)(*values)
 
 
 # Each function's number of arguments, and what it does in the array library xp.
-FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
+FUNCTIONS: dict[str, tuple[int, Callable[..., Floats]]] = {
     "log": (1, _own("log")),
     "logp": (1, lambda xp, x: xp.log(xp.maximum(x, 1))),
     **{name: (1, _own(name)) for name in _PLAIN},
@@ -48,16 +49,16 @@ SUM, EACH = "sum_arms", "n_j"
 ALL_PULLS = "all the pulls"
 
 
-def _compare(name: str) -> Callable[..., Any]:
-    """A comparison as a number, 1 or 0, that does not hide a NaN."""
+def _compare(name: str) -> Callable[..., Floats]:
+    """Make a comparison that gives 1 or 0, and does not hide a NaN."""
 
-    def compare(xp: Any, x: Any, y: Any) -> Any:
+    def compare(xp: ModuleType, x: Floats, y: Floats) -> Floats:
         return xp.where(xp.isnan(x) | xp.isnan(y), xp.nan, getattr(xp, name)(x, y) * 1.0)
 
     return compare
 
 
-_OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
+_OPERATORS: dict[type, tuple[str, Callable[..., Floats]]] = {
     ast.Add: ("+", _own("add")),
     ast.Sub: ("-", _own("subtract")),
     ast.Mult: ("*", _own("multiply")),
@@ -96,7 +97,7 @@ class Expression:
         """Whether it sums over the arms anywhere."""
         return self.op == SUM or any(argument.has_sum for argument in self.arguments)
 
-    def evaluate(self, values: Mapping[str, Any], xp: Any = jnp) -> Any:
+    def evaluate(self, values: Mapping[str, Any], xp: ModuleType = jnp) -> Any:
         """Compute with floats for the names, in the array library xp."""
         if self.op == "number":
             return self.value
@@ -110,14 +111,14 @@ class Expression:
         with np.errstate(all="ignore"):
             return _ACTIONS[self.op](xp, *(part.evaluate(values, xp) for part in self.arguments))
 
-    def _sum(self, values: Mapping[str, Any]) -> Any:
+    def _sum(self, values: Mapping[str, Any]) -> Floats:
         if ALL_PULLS not in values:
             raise InputError(f"{SUM} has a meaning only in an exploration function g")
         (term,) = self.arguments
         return sum_over(lambda pulls: term.evaluate({**values, EACH: pulls}), values[ALL_PULLS])
 
     def with_even_rivals(self, each: "Expression | None" = None) -> "Expression":
-        """The same with no sum over the arms, supposing that the others have equal pulls."""
+        """Rewrite it with no sum over the arms, supposing that the others have equal pulls."""
         if each and (self.op, self.value) == ("name", EACH):
             return each
         if self.op != SUM:

@@ -1,18 +1,19 @@
 """Look for NaN, overflow and lost digits in g, on a sample of the (t, n) that play can reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Literal, Var
 
-from klx._checks import is_traced, quote
+from klx._checks import Floats, is_traced, quote
 from klx._errors import InputError
 from klx._numerics import tolerant
 from klx.exploration.calling import Exploration, evaluate, of_one_arm
+from klx.exploration.formulas import Formula
 
 # The operations that can overflow. Of finite operands, they give a true infinity only from a 0.
 _GROWING = {"add", "sub", "mul", "div", "exp", "exp2", "expm1", "pow", "integer_pow", "square"}
@@ -32,7 +33,7 @@ def refuse_nan(g: Exploration, arms: int, horizon: int, symbol: str = "g") -> No
 
 def limits_of(
     g: Exploration, arms: int, horizon: int, most_radius: float = np.inf
-) -> Iterator[tuple[Any, str]]:
+) -> Iterator[tuple[Floats | np.bool_, str]]:
     """Yield whether JAX's dtype spoils g in some way, traced or not, and that way in words."""
     if horizon <= arms:
         return
@@ -42,20 +43,20 @@ def limits_of(
     # So large a g has the arms pulled about equally often, so those are the counts that matter.
     radii = values / np.where(n * 2 * arms >= t[:, None], n, np.nan)
     yield ((radii > most_radius) & (radii < np.inf)).any(), f"{_name(g)} dwarfs the means"
-    if hasattr(g, "tree") and not is_traced((g, values)):
+    if isinstance(g, Formula) and not is_traced((g, values)):
         given = {"t": t[:, None], "n": n, "T": float(horizon), "K": float(arms)}
-        true = np.maximum(g.tree.evaluate(given | g.constants, np), 0)  # type: ignore[attr-defined]
+        true = np.maximum(g.tree.evaluate(given | g.constants, np), 0)
         # A jump may round to either side of a few points; cancellation spoils many.
-        spoilt = ~np.isclose(values, true, rtol=0.01, atol=0) & (true > 0)
-        yield spoilt.mean() > 0.25, f"rounding changes {_name(g)} by over 1%"
+        spoiled = ~np.isclose(values, true, rtol=0.01, atol=0) & (true > 0)
+        yield spoiled.mean() > 0.25, f"rounding changes {_name(g)} by over 1%"
 
 
 def _name(g: Exploration, symbol: str = "g") -> str:
-    return f"{symbol} = {quote(g.text)}" if hasattr(g, "text") else "the policy's function"
+    return f"{symbol} = {quote(g.text)}" if isinstance(g, Formula) else "the policy's function"
 
 
-def _sample(g: Exploration, arms: int, horizon: int) -> tuple[Any, ...]:
-    """Times, the counts at each, g there, and whether an overflow changed any of those values."""
+def _sample(g: Exploration, arms: int, horizon: int) -> tuple[np.ndarray, np.ndarray, Array, Array]:
+    """Give times, the counts at each, g there, and whether an overflow changed any value."""
     steps = np.concatenate([np.arange(1, 65), np.geomspace(1, horizon - arms, 64).round()])
     steps = np.sort(np.minimum(steps, horizon - arms))
     if is_traced(g):  # The check then runs with every call, so it takes fewer points.
@@ -76,12 +77,12 @@ def _tabulate(g: Exploration, *variables: Array) -> tuple[Array, Array]:
     return values, (jnp.isfinite(capped) & ~jnp.isclose(values, capped, rtol=1e-3)).any()
 
 
-def _capped(program: ClosedJaxpr, *inputs: Any) -> list[Any]:
+def _capped(program: ClosedJaxpr, *inputs: Array) -> list[Array]:
     """Run a program in which overflow gives the largest float. An infinity that is meant stays."""
     jaxpr = program.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *inputs], strict=True))
 
-    def read(names: Any) -> list[Any]:
+    def read(names: Sequence[Var | Literal]) -> list[Any]:
         return [name.val if isinstance(name, Literal) else known[name] for name in names]
 
     for step in jaxpr.eqns:

@@ -1,17 +1,16 @@
 """An exploration function with many free numbers: a formula times a table over (log t, log n)."""
 
 import itertools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, positive, quote, require, whole_number
+from klx._checks import Floats, positive, quote, whole_number
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
-from klx._pytree import assign, pytree, static
+from klx._pytree import assign, pytree, setting, static
 from klx.exploration.formulas import Formula, formula
 
 MAX_KNOTS = 32
@@ -41,24 +40,22 @@ class Table:
         0.3679
     """
 
-    base: Any
-    times: Any = static()
-    counts: Any = static()
-    log_factors: Any
+    base: Formula
+    times: tuple[float, ...] = static()
+    counts: tuple[float, ...] = static()
+    log_factors: Floats = setting(many=True, what="a table's log factors")
 
     def __post_init__(self) -> None:
         base = formula(self.base) if isinstance(self.base, str) else self.base
         if not isinstance(base, Formula):
             raise InputError(f"the base of a table must be a formula, not {quote(base)}")
         times, counts = _knots(self.times, "times"), _knots(self.counts, "counts")
-        values = as_floats(self.log_factors, "a table's log factors")
-        if values.shape != (len(times), len(counts)):
+        if self.log_factors.shape != (len(times), len(counts)):
             raise InputError(
                 f"a table of {len(times)} times and {len(counts)} counts needs a row for each "
-                f"time and a column for each count, but has shape {values.shape}"
+                f"time and a column for each count, but has shape {self.log_factors.shape}"
             )
-        require(values, np.isfinite, "a table's log factors must be finite")
-        assign(self, base=base, times=times, counts=counts, log_factors=values)
+        assign(self, base=base, times=times, counts=counts)
 
     @classmethod
     def over(cls, horizon: int, base: Formula | str = "log(t)", knots: int = 8) -> "Table":
@@ -80,7 +77,8 @@ class Table:
         horizon = whole_number(horizon, "the horizon of a table", 3, 10**15)
         knots = whole_number(knots, "the knots along a side of a table", 2, MAX_KNOTS)
         times, counts = crowded_at_the_end(2, horizon, knots), np.geomspace(1, horizon, knots)
-        return cls(base, times, counts, np.zeros((knots, knots)))
+        base = formula(base) if isinstance(base, str) else base
+        return cls(base, tuple(times), tuple(counts), np.zeros((knots, knots)))
 
     def __call__(
         self, t: ArrayLike, n: ArrayLike, T: ArrayLike | None = None, K: ArrayLike | None = None
@@ -105,7 +103,7 @@ def crowded_at_the_end(first: float, horizon: float, count: int) -> np.ndarray:
     return np.r_[first, (beyond * odds / (1 + odds))[1:-1], horizon]
 
 
-def _knots(values: Any, what: str) -> tuple[float, ...]:
+def _knots(values: object, what: str) -> tuple[float, ...]:
     knots = np.asarray(positive(values, f"a table's {what}"))
     if knots.ndim != 1 or not 2 <= len(knots) <= MAX_KNOTS or (np.diff(knots) <= 0).any():
         raise InputError(f"a table's {what} must be a rising list of 2 to {MAX_KNOTS} numbers")

@@ -23,7 +23,7 @@ from klx.policies.base import AnyPolicy, unwrapped
 from klx.policies.indexed import FunctionIndex
 from klx.sensitivity import splits
 from klx.sensitivity.likelihood import slopes_in_arms
-from klx.sensitivity.paired import refuse_failure, regrets, secants
+from klx.sensitivity.paired import refuse_failure, regret_of, secants
 from klx.sensitivity.parameters import (
     SCALE,
     Parameters,
@@ -67,15 +67,9 @@ def _slopes(
         return slopes, None
     fixed = parameters.half_widths(half_widths)
     ends = secant_ends(parameters, len(problem.arms), problem.horizon, scale, fixed)
-    slopes, _ = secants(problem, parameters, *ends, method == "one-at-a-time")
+    slopes, _ = secants(problem, parameters, ends, method)
     refuse_failure(slopes.mean, advice)
     return slopes, ends
-
-
-def _regret(problem: Problem) -> Estimate:
-    regret = Estimate.of(regrets(problem))
-    refuse_failure(regret.mean)
-    return regret
 
 
 @pytree
@@ -92,9 +86,9 @@ class _Converted:
 
 def _without_closures(policy: AnyPolicy) -> AnyPolicy:
     """Make a leaf of every differentiated value that the policy's g or index closes over."""
-    function, names = find_g(policy), VARIABLES
+    function, names = find_g(policy), list(VARIABLES)
     if isinstance(inner := unwrapped(policy), FunctionIndex):
-        function, names = inner.f, ("mean", "variance", *VARIABLES)
+        function, names = inner.f, ["mean", "variance", *VARIABLES]
     if function is None or isinstance(function, Formula):
         return policy
     converted, values = jax.closure_convert(
@@ -113,7 +107,7 @@ def mean_regret(problem: Problem, scale: ArrayLike, method: str) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _mean_regret(method: str, problem: Problem, scale: ArrayLike, half_widths: object) -> Array:
-    return _regret(problem).mean
+    return regret_of(problem).mean
 
 
 def _moved(tangents: object) -> tuple[bool, ...]:
@@ -127,7 +121,7 @@ def _mean_regret_jvp(method: str, primals: tuple, tangents: tuple) -> tuple[Arra
         raise InputError("expected_regret has no slope in its scale or its half_widths")
     # A second derivative would pass through here.
     problem, scale, half_widths = no_gradient(primals)
-    regret = _regret(problem).mean
+    regret = regret_of(problem).mean
     change = jnp.zeros_like(regret)
     if any(moved := _moved(tangents[0].policy)):
         slopes, _ = _slopes(problem, Parameters(problem.policy, moved), scale, half_widths, method)
@@ -148,7 +142,7 @@ def expected_regret(
     scale: ArrayLike = 0.1,
     method: str = "paired",
     half_widths: object = None,
-    first_run: ArrayLike = 0,
+    first_run: Array | int = 0,
 ) -> Array:
     """Give a policy's mean regret at the horizon, which `jax.grad` can differentiate.
 
@@ -219,7 +213,7 @@ def regret_slopes(
     scale: ArrayLike = 0.1,
     method: str = "paired",
     half_widths: object = None,
-    first_run: ArrayLike = 0,
+    first_run: Array | int = 0,
     of: str | None = None,
 ) -> Slopes:
     """Give what `jax.value_and_grad` of `expected_regret` does, with standard errors.
@@ -254,10 +248,10 @@ def regret_slopes(
     method = check_method(method, problem.policy, arms, half_widths)
     scale = SCALE.check(scale, "scale")
     if of == "arms":
-        return Slopes(*_regret(problem), *slopes_in_arms(problem), None, None)
+        return Slopes(*regret_of(problem), *slopes_in_arms(problem), None, None)
     parameters = Parameters.of(policy, of)
     parameters.half_widths(half_widths)  # A mistake is refused before any run is played.
-    regret = _regret(problem)
+    regret = regret_of(problem)
     slopes, ends = _slopes(problem, parameters, scale, half_widths, method)
 
     def as_tree(values: Array) -> object:
@@ -265,4 +259,4 @@ def regret_slopes(
         return g_of(whole) if of != "policy" and parameters.in_g.all() else whole
 
     low, high = (None, None) if ends is None else map(as_tree, ends)
-    return Slopes(*regret, *map(as_tree, slopes), low, high)
+    return Slopes(*regret, as_tree(slopes.mean), as_tree(slopes.stderr), low, high)

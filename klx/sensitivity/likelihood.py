@@ -60,7 +60,7 @@ class _Scores(Recorder):
         control = record.control / record.weights
         return account.regret, account.pulls, direct + record.weighted, control
 
-    def _slope(self, function: Callable[[ByMeans], Array]) -> Array:
+    def _slope(self, function: Callable[..., Array]) -> Array:
         return ravel_pytree(jax.grad(lambda arms: function(law_of(arms)))(self.arms))[0]
 
 

@@ -135,7 +135,7 @@ def sensitivity_map(
     check.warn_unless_passed()
     apart = (found.weights != 0).any(1)
     found = jax.tree.map(lambda leaf: leaf[apart], found)
-    times = _whole(crowded_at_the_end(len(arms), problem.horizon, bins + 1))
+    times = _whole(crowded_at_the_end(len(arms), int(problem.horizon), bins + 1))
     counts = _whole(np.geomspace(1, problem.horizon - len(arms) + 1, bins + 1))
     rows, columns = (list(itertools.pairwise(edges)) for edges in (times, counts))
     cells = np.array([[_sum_over(found, runs, t, n) for n in columns] for t in rows])

@@ -27,7 +27,7 @@ from klx.sensitivity.parameters import Parameters, Settings, g_of, with_g
 OWN_DRAWS = 2**32 - 1
 
 
-def regrets(problem: Problem) -> Array:
+def _regrets(problem: Problem) -> Array:
     """Play the runs, and give each one's regret at the horizon."""
     return record_runs(Recorder(), problem).values.regret[:, -1]
 
@@ -38,34 +38,41 @@ def refuse_failure(value: ArrayLike, advice: str = "and klx.simulate names it") 
         raise InputError(f"a run met a NaN in an index or a reward, {advice}")
 
 
+def regret_of(problem: Problem) -> Estimate:
+    """Estimate the policy's mean regret at the horizon; raise if a run fails."""
+    regret = Estimate.of(_regrets(problem))
+    refuse_failure(regret.mean)
+    return regret
+
+
 def _rise(
     problem: Problem, policy_at: Callable[[Array], AnyPolicy], ends: Array, together: int = 1
 ) -> tuple[Estimate, Array]:
     """Estimate the rise in regret between the policies at two ends, and their mean regret."""
     below, above = for_each(
-        lambda end: regrets(problem._replace(policy=policy_at(end))), ends, together
+        lambda end: _regrets(problem._replace(policy=policy_at(end))), ends, together
     )
     return Estimate.paired(above, below), (above + below).mean() / 2
 
 
 def secants(
-    problem: Problem, parameters: Parameters, low: Array, high: Array, one_at_a_time: bool
+    problem: Problem, parameters: Parameters, ends: tuple[Array, Array], method: str
 ) -> tuple[Estimate, Array]:
     """Estimate each number's secant, and the mean regret of all the policies that were played.
 
     Either each number has a pair of runs, with the others held still. Or one pair moves them all,
     each in a random direction, and a secant is then averaged over the ends of the other numbers.
     """
-    places = jnp.arange(len(low))
+    (low, high), places = ends, jnp.arange(len(ends[0]))
     together = side_by_side(len(problem.run_ids), len(problem.arms))
 
     def alone(place: Array) -> tuple[Estimate, Array]:
-        ends = jnp.where(places == place, jnp.stack([low, high]), parameters.values)
-        return _rise(problem, parameters.policy_at, ends, together)
+        moved = jnp.where(places == place, jnp.stack(ends), parameters.values)
+        return _rise(problem, parameters.policy_at, moved, together)
 
     # With one number a direction would only exchange the twins, and shared policies are faster.
     # A policy that is made of settings may close over them, and so cannot differ between lanes.
-    if one_at_a_time or len(low) == 1 or isinstance(parameters.source, Settings):
+    if method == "one-at-a-time" or len(low) == 1 or isinstance(parameters.source, Settings):
         (mean, stderr), middles = for_each(alone, places, together // 2)
         regret = middles.mean()
     else:

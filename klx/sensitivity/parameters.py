@@ -31,7 +31,7 @@ class _HasG(Protocol):
     g: Exploration
 
 
-def find_g(policy: object) -> Exploration | None:
+def find_g(policy: Any) -> Exploration | None:
     """Return the exploration function among the policy's traced fields, if there is one."""
     inner = unwrapped(policy)
     if not isinstance(inner, _HasG) or not callable(g := inner.g):

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -113,7 +114,7 @@ def last_splits(
     problem = problem._replace(policy=suited(problem.policy, problem.arms), run_ids=None)
     width = even_width(len(run_ids), lanes_for(2 * len(problem.arms)), step=16)
 
-    def play(run_ids: Array, h: Array) -> Splits:
+    def play(run_ids: Array | np.ndarray, h: Array) -> Splits:
         return over_runs(_play_twins, (problem, scale, h), run_ids, width, step=width)
 
     def trial(now: tuple[Array, Array, Splits]) -> tuple[Array, Array, Splits]:
@@ -221,6 +222,6 @@ def checked_splits(
 ) -> tuple[Splits, Check]:
     """Play `last_splits`, and set its total beside that of paired runs on the same rewards."""
     # An aim of 0 is always met, so an h that is given stays.
-    splits, h = last_splits(problem, scale, *((FIRST_H, AIM) if h is None else (h, 0.0)))
+    splits, used = last_splits(problem, scale, *((FIRST_H, AIM) if h is None else (h, 0.0)))
     total = Estimate.of(splits.weights.sum(1))
-    return splits, Check(total, overall_slope(problem, scale), h, splits.merged.mean())
+    return splits, Check(total, overall_slope(problem, scale), used, splits.merged.mean())

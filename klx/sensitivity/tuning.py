@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -16,15 +17,15 @@ from klx._estimate import Estimate
 from klx._runtime import dispatch
 from klx._runtime.driver import Progress, side_by_side
 from klx.arms import Arms
-from klx.engines.problem import MAX_RUNS, Problem, make_problem
+from klx.engines.problem import MAX_RUNS, Problem, make_problem, run_numbers
 from klx.environments import Environment
 from klx.exploration.calling import Exploration
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
 from klx.sensitivity.gradient import check_method, mean_regret
-from klx.sensitivity.paired import refuse_failure, secants
+from klx.sensitivity.paired import refuse_failure, regret_of, secants
 from klx.sensitivity.parameters import SCALE, Parameters, Settings, find_g, policy_of, secant_ends
-from klx.sensitivity.worst import WorstCase, instances_like, measure, search_key, worst_case
+from klx.sensitivity.worst import WorstCase, instances_like, search_key, worst_case
 
 if TYPE_CHECKING:
     import optax
@@ -126,14 +127,14 @@ def tune(
     """
     import optax  # not at the top: reading a saved g should not wait for it
 
-    instances = list(arms) if isinstance(arms, list | tuple) else [arms]
+    instances = list(arms) if isinstance(arms, Sequence) else [arms]
     whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
     dispatch.require_host("tune", (policy, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
-    test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
+    test_runs = len(run_numbers(whole_number(test_runs, "test_runs", 2, MAX_RUNS), 0, 64))
     start = policy_of(policy)
-    problems = [make_problem(start, x, key, horizon, max(runs, test_runs), []) for x in instances]
+    problems = [make_problem(start, x, key, horizon, runs, []) for x in instances]
     parameters = Parameters.of(policy, of)
     method = _method_for(method, parameters, instances)
     if optimiser is None:
@@ -141,27 +142,24 @@ def tune(
     if not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
-    before = _measured(problems, start, test_runs)
+    before = [_measured(problem, start, test_runs) for problem in problems]
     parameters = dataclasses.replace(parameters, signs=_signs_to_keep(problems[0], parameters))
-    optimiser = optax.with_extra_args_support(optimiser)
-    descent = _Descent(problems, before, runs, parameters, optimiser, scale, method)
-    state, history = descent.start, []
+    optimiser, history = optax.with_extra_args_support(optimiser), []
+    descent = _descent(problems, before, parameters, optimiser, scale, method)
     for step in range(steps):
-        state, regret = descent.step(state, step)
+        values, regret = next(descent)
         history.append(float(regret))
         refuse_failure(history[-1], f"at step {step}: lower the scale, or move one at a time")
         if progress:
             progress(step + 1, steps)
 
-    values = descent.values_at(state.position)
     in_float64 = dispatch.in_float64((parameters.at(values), parameters.by_name(values)))
     source, numbers = jax.tree.map(lambda leaf: leaf[()], in_float64)
     tuned = policy_of(source)
-    after = _measured(problems, tuned, test_runs)
+    after = tuple(_measured(problem, tuned, test_runs) for problem in problems)
     hardest = problems[after.index(max(after))]._replace(policy=tuned)
     if method == "last-split":
-        few = hardest._replace(run_ids=hardest.run_ids[:runs])
-        splits.checked_splits(few, scale)[1].warn_unless_passed()
+        splits.checked_splits(hardest, scale)[1].warn_unless_passed()
     found = _worst_like(hardest, instances, test_runs) if worst else None
     regrets = *max(after), *max(before), after
     return Tuned(tuned, find_g(tuned), *regrets, found, method, np.array(history), numbers)
@@ -183,21 +181,10 @@ def _method_for(
     return "one-at-a-time" if isinstance(parameters.source, Settings) else method
 
 
-def _alike(problems: list[Problem]) -> list[list[int]]:
-    """Group the places of the problems whose arms can share a compiled program."""
-    groups: dict[object, list[int]] = {}
-    for place, problem in enumerate(problems):
-        groups.setdefault((len(problem.arms), dispatch.structure(problem.arms)), []).append(place)
-    return list(groups.values())
-
-
-def _measured(problems: list[Problem], policy: AnyPolicy, runs: int) -> tuple[Estimate, ...]:
-    """Estimate the policy's regret on the arms of each problem."""
-    found: dict[int, Estimate] = {}
-    for places in _alike(problems):
-        first, arms = problems[places[0]], [problems[place].arms for place in places]
-        found |= zip(places, measure(first._replace(policy=policy), arms, runs), strict=True)
-    return tuple(found[place] for place in range(len(problems)))
+def _measured(problem: Problem, policy: AnyPolicy, runs: int) -> Estimate:
+    """Estimate a policy's regret on the problem's arms, over the first so many runs."""
+    found = regret_of(problem._replace(policy=policy, run_ids=np.arange(runs, dtype=np.int32)))
+    return Estimate(*map(float, found))
 
 
 def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
@@ -214,9 +201,9 @@ def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
         if not jax.jit(Parameters.allows)(parameters, beyond[0]):
             continue
         try:
-            near, far = (_measured([problem], parameters.policy_at(x), 1024) for x in beyond)
+            near, far = (_measured(problem, parameters.policy_at(x), 1024) for x in beyond)
         except InputError:
-            near = far = ()
+            near = far = Estimate(0, 0)
         signs = np.where((leaves == leaf) & (near == far), np.sign(sizes), signs)
     return signs
 
@@ -225,7 +212,7 @@ def _worst_like(
     problem: Problem, instances: list[Arms | Environment], test_runs: int
 ) -> WorstCase | None:
     """Search for the worst case over the means that any of the instances spans."""
-    policy, arms, key, horizon = problem.policy, problem.arms, problem.key, problem.horizon
+    policy, arms, key, horizon = problem.policy, problem.arms, problem.key, int(problem.horizon)
     spaces = [instances_like(one) for one in instances if one.support == arms.support]
     ends = [end for space in spaces if space for end in space[1]]
     if len(set(ends)) < 2 or not instances_like(arms):
@@ -241,119 +228,125 @@ class _State(NamedTuple):
     h: Array  # (instances,), for the last split
 
 
-class _Descent:
-    """The compiled `step` of tuning, and the state to `start` from."""
+def _descent(
+    problems: list[Problem],
+    before: Sequence[Estimate],
+    parameters: Parameters,
+    optimiser: "optax.GradientTransformationExtraArgs",
+    scale: float,
+    method: str,
+) -> Iterator[tuple[Array, Array]]:
+    """Yield, after each step, the numbers and the largest regret that the step saw."""
+    arms, horizon = max(len(problem.arms) for problem in problems), problems[0].horizon
+    start, (low, high) = parameters.values, secant_ends(parameters, arms, horizon, scale)
+    units = jnp.maximum(high - start, start - low) / scale
+    origin = start / units
+    # Instances that can share a compiled program are stacked on a first axis of one problem's arms.
+    groups: dict[object, list[int]] = {}
+    for place, problem in enumerate(problems):
+        groups.setdefault((len(problem.arms), dispatch.structure(problem.arms)), []).append(place)
+    stacked = [
+        problems[places[0]]._replace(
+            arms=jax.tree.map(lambda *x: jnp.stack(x), *(problems[i].arms for i in places))
+        )
+        for places in groups.values()
+    ]
+    cuts = np.cumsum([len(places) for places in groups.values()])[:-1]
 
-    def __init__(
-        self,
-        problems: list[Problem],
-        before: Sequence[Estimate],
-        runs: int,
-        parameters: Parameters,
-        optimiser: "optax.GradientTransformationExtraArgs",
-        scale: float,
-        method: str,
-    ) -> None:
-        self.parameters, self.optimiser = parameters, optimiser
-        self.scale, self.method, self.horizon = scale, method, problems[0].horizon
-        # Each of these problems has a group of instances on a first axis of its arms.
-        groups = _alike(problems)
-        self.problems = [
-            problems[places[0]]._replace(
-                arms=jax.tree.map(lambda *x: jnp.stack(x), *(problems[i].arms for i in places)),
-                key=jax.random.fold_in(search_key(problems[0].key), 2**31),
-                run_ids=np.arange(runs, dtype=np.int32),
-            )
-            for places in groups
-        ]
-        self.cuts = np.cumsum([len(places) for places in groups])[:-1]
-        self.arms = max(len(problem.arms) for problem in problems)
-        self.initial_regret = max(before).mean or 1.0
-        values = parameters.values
-        low, high = secant_ends(parameters, self.arms, self.horizon, scale)
-        self.units = jnp.maximum(high - values, values - low) / scale
-        self.origin = values / self.units
-        regrets = jnp.array([before[place].mean for places in groups for place in places])
-        h = jnp.full_like(regrets, splits.FIRST_H)
-        start = _State(self.origin, optimiser.init(self.origin), regrets, h)
-        self.start = jax.tree.map(dispatch.strongly_typed, start)
-        options = dispatch.compiler_options(jax.default_backend())
-        self.step = jax.jit(self._step, compiler_options=options)
-
-    def values_at(self, position: Array) -> Array:
+    def values_at(position: Array) -> Array:
         # A number that has not moved is exactly as it was, and so cannot round out of its range.
-        return jnp.where(position == self.origin, self.parameters.values, position * self.units)
+        return jnp.where(position == origin, start, position * units)
 
-    def _step(self, state: _State, number: Array) -> tuple[_State, Array]:
-        problems = [x._replace(key=jax.random.fold_in(x.key, number)) for x in self.problems]
-        source = self.parameters.at(self.values_at(state.position))
-        here = dataclasses.replace(self.parameters, source=source)
-        parts = map(functools.partial(self._slopes, here), problems, jnp.split(state.h, self.cuts))
+    def step(state: _State, key: Array) -> tuple[_State, tuple[Array, Array]]:
+        problems = [problem._replace(key=key) for problem in stacked]
+        here = dataclasses.replace(parameters, source=parameters.at(values_at(state.position)))
+        ends = secant_ends(here, arms, horizon, scale, least_size=_LEAST_WIDTH * units)
+        slopes_on = functools.partial(_slopes, here, ends, scale, method)
+        parts = map(slopes_on, problems, jnp.split(state.h, cuts))
         slopes, regrets, h = map(jnp.concatenate, zip(*parts, strict=True))
         # The weights come from earlier steps, so that they do not follow this step's noise.
         weights = jax.nn.softmax(state.regrets / (_SOFTNESS * state.regrets.max() + 1e-30))
-        weights /= self.initial_regret
-        gradient = weights @ slopes * self.units
+        weights /= max(before).mean or 1.0
+        gradient = weights @ slopes * units
 
         def loss(position: Array) -> Array:
             """For optimisers that ask for values. For the others, the compiler drops it."""
-            policy = self.parameters.policy_at(position * self.units)
+            policy = parameters.policy_at(position * units)
 
             def regret(problem: Problem, row: tuple[Arms, Array]) -> Array:
                 moved = problem._replace(policy=policy, arms=row[0])
-                return row[1] * mean_regret(moved, self.scale, self.method)
+                return row[1] * mean_regret(moved, scale, method)
 
-            rows = zip(problems, jnp.split(weights, self.cuts), strict=True)
+            rows = zip(problems, jnp.split(weights, cuts), strict=True)
             each = [lax.map(functools.partial(regret, x), (x.arms, own)) for x, own in rows]
             return jnp.concatenate(each).sum()
 
         extra = {"value": loss(state.position), "grad": gradient, "value_fn": loss}
-        update, inner = self.optimiser.update(gradient, state.optimiser, state.position, **extra)
-        position = state.position + self._allowed_part(state.position, update)
-        return _State(position, inner, (state.regrets + regrets) / 2, h), regrets.max()
+        update, inner = optimiser.update(gradient, state.optimiser, state.position, **extra)
+        update = _allowed_part(update, lambda x: values_at(state.position + x), here, arms, horizon)
+        state = _State(state.position + update, inner, (state.regrets + regrets) / 2, h)
+        return state, (values_at(state.position), regrets.max())
 
-    def _slopes(self, here: Parameters, problem: Problem, h: Array) -> tuple[Array, Array, Array]:
-        """Give, on each instance, the slopes, the regret, and the h for the next step."""
-        least = _LEAST_WIDTH * self.units
-        ends = secant_ends(here, self.arms, self.horizon, self.scale, least_size=least)
-        problem = problem._replace(policy=policy_of(here.source))
+    regrets = jnp.array([before[place].mean for places in groups.values() for place in places])
+    state = _State(origin, optimiser.init(origin), regrets, jnp.full_like(regrets, splits.FIRST_H))
+    state = jax.tree.map(dispatch.strongly_typed, state)
+    compiled = jax.jit(step, compiler_options=dispatch.compiler_options(jax.default_backend()))
+    key = jax.random.fold_in(search_key(problems[0].key), 2**31)
+    for number in itertools.count():
+        state, seen = compiled(state, jax.random.fold_in(key, number))
+        yield seen
 
-        def on(row: tuple[Arms, Array]) -> tuple[Array, Array, Array]:
-            one, h = problem._replace(arms=row[0]), row[1]
-            if self.method != "last-split":
-                slopes, regret = secants(one, here, *ends, self.method == "one-at-a-time")
-                return slopes.mean, regret, h
-            found, h = splits.last_splits(one, self.scale, h, _LEVEL)
-            slopes = splits.slopes_from(found, one, here)
-            return slopes.mean, found.regret.mean(), splits.next_h(h, found.merged.mean(), _LEVEL)
 
-        arms = len(jax.tree.map(lambda leaf: leaf[0], problem.arms))
-        together = side_by_side(2 * len(problem.run_ids), arms)
-        return dispatch.for_each(on, (problem.arms, h), together)
+def _slopes(
+    here: Parameters,
+    ends: tuple[Array, Array],
+    scale: float,
+    method: str,
+    problem: Problem,
+    h: Array,
+) -> tuple[Array, Array, Array]:
+    """Give, on each of a stack of instances, the slopes, the regret, and the next step's h."""
 
-    def _allowed_part(self, position: Array, update: Array) -> Array:
-        """Shorten an update, so that each number goes at most halfway to the end of its range.
+    def on(row: tuple[Arms, Array]) -> tuple[Array, Array, Array]:
+        one, h = problem._replace(policy=policy_of(here.source), arms=row[0]), row[1]
+        if method != "last-split":
+            slopes, regret = secants(one, here, ends, method)
+            return slopes.mean, regret, h
+        found, h = splits.last_splits(one, scale, h, _LEVEL)
+        slopes = splits.slopes_from(found, one, here)
+        return slopes.mean, found.regret.mean(), splits.next_h(h, found.merged.mean(), _LEVEL)
 
-        Then leave out what would make g NaN, or 0 throughout, from where no slope leads back.
-        """
-        parameters, shares = self.parameters, 0.5 ** jnp.arange(12)
+    arms = len(jax.tree.map(lambda leaf: leaf[0], problem.arms))
+    return dispatch.for_each(on, (problem.arms, h), side_by_side(2 * len(problem.run_ids), arms))
 
-        def is_in_range(update: Array) -> Array:
-            return parameters.allows(self.values_at(position + update))
 
-        def is_sound(update: Array) -> Array:
-            g = parameters.g_on_sample(self.values_at(position + update), self.arms, self.horizon)
-            return (g.max() > 0) & jnp.isfinite(update).all() & is_in_range(update)
+def _allowed_part(
+    update: Array,
+    after: Callable[[Array], Array],
+    here: Parameters,
+    arms: int,
+    horizon: Array | int,
+) -> Array:
+    """Shorten an update, so that each number goes at most halfway to the end of its range.
 
-        def largest_share(this: Array) -> Array:
-            twice = jnp.where(this, 2 * shares[:, None] * update, 0)
-            return jnp.where(jax.vmap(is_in_range)(twice), shares, 0).max()
+    Then leave out what would make g NaN, or 0 throughout, from where no slope leads back. `after`
+    gives the numbers after an update.
+    """
+    shares = 0.5 ** jnp.arange(12)
 
-        short = update * parameters.each_alone(largest_share)
+    def largest_share(this: Array) -> Array:
+        twice = jnp.where(this, 2 * shares[:, None] * update, 0)
+        return jnp.where(jax.vmap(here.allows)(jax.vmap(after)(twice)), shares, 0).max()
 
-        def in_part() -> Array:
-            alone = parameters.each_alone(lambda this: is_sound(jnp.where(this, short, 0)))
-            part = jnp.where(alone, short, 0)
-            return jnp.where(is_sound(part), part, 0)
+    def is_sound(update: Array) -> Array:
+        g = here.g_on_sample(after(update), arms, horizon)
+        return (g.max() > 0) & jnp.isfinite(update).all() & here.allows(after(update))
 
-        return lax.cond(is_sound(short), lambda: short, in_part)
+    def in_part() -> Array:
+        part = jnp.where(
+            here.each_alone(lambda this: is_sound(jnp.where(this, short, 0))), short, 0
+        )
+        return jnp.where(is_sound(part), part, 0)
+
+    short = update * here.each_alone(largest_share)
+    return lax.cond(is_sound(short), lambda: short, in_part)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,7 +17,7 @@ from klx._runtime.dispatch import require_host
 from klx._runtime.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
 from klx.arms import Arms, Bernoulli, BernoulliPrior, Discrete
 from klx.arms.base import MAX_ARMS
-from klx.arms.laws import ByMeans, law_of
+from klx.arms.laws import Exponential, Gaussian, Poisson, law_of
 from klx.engines.problem import MAX_RUNS, Problem, check_problem, make_problem
 from klx.engines.registry import play
 from klx.environments import Environment
@@ -50,11 +51,11 @@ class WorstCase:
     between: tuple[float, float]
 
 
-def measure(
+def _measure(
     problem: Problem,
     instances: list[Arms],
     runs: int,
-    block: int = 1024,
+    block: int,
     progress: Progress | None = None,
 ) -> list[Estimate]:
     """Estimate each instance's mean regret over the runs numbered from 0.
@@ -65,7 +66,7 @@ def measure(
     arms = jax.tree.map(lambda *leaves: np.stack(leaves).repeat(len(firsts), 0), *instances)
     jobs = arms, np.tile(firsts, len(instances))[:, None] + np.arange(block, dtype=np.int32)
     most = side_by_side(block, len(instances[0]))
-    shared = problem._replace(arms=None, run_ids=None)
+    shared = problem._replace(arms=instances[0], run_ids=jobs[1][0])
     regrets = over_runs(_regrets_of_jobs, shared, jobs, most, min(most, VECTOR), progress)
     found = np.asarray(regrets, float).reshape(len(instances), -1)[:, :runs]
     refuse_failure(found)
@@ -74,7 +75,7 @@ def measure(
 
 def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> Array:
     def regrets(arms: Arms, run_ids: Array) -> Array:
-        return play(problem._replace(arms=arms, run_ids=run_ids)).regret[:, -1]
+        return jnp.asarray(play(problem._replace(arms=arms, run_ids=run_ids)).regret[:, -1])
 
     return over_jobs(regrets, jobs)
 
@@ -98,7 +99,7 @@ def instances_like(arms: Arms | Environment) -> _Space | None:
             return Discrete([low, high], np.stack([1 - chances, chances], -1))
 
         return two_point, (low, high)
-    if not isinstance(law := law_of(arms), ByMeans):
+    if not isinstance(law := law_of(arms), Gaussian | Poisson | Exponential):
         return None
     given = float(np.min(law.means)), float(np.max(law.means))
     return lambda means: dataclasses.replace(law, means=means), given
@@ -106,7 +107,7 @@ def instances_like(arms: Arms | Environment) -> _Space | None:
 
 def worst_case(
     policy: AnyPolicy,
-    arms: int | Arms,
+    arms: int | Arms | Environment,
     key: Array,
     horizon: int,
     runs: int = 16_384,
@@ -149,7 +150,7 @@ def worst_case(
     problem = make_problem(policy, arms, key, horizon, runs, [])
     key = problem.key
     make, (low, high) = _space(arms, between)
-    horizon, count = problem.horizon, len(arms)
+    horizon, count = int(problem.horizon), len(arms)
     for end in (low, high):
         check_problem(policy, make(np.full(count, end)), horizon)
 
@@ -171,7 +172,7 @@ def worst_case(
                 progress(round(100 * (before + (done - before) * jobs / of) / total), 100)
 
         each = max(round(share * runs), block)
-        found = measure(trial, list(map(instance, points)), each, block, advance)
+        found = _measure(trial, list(map(instance, points)), each, block, advance)
         means = [estimate.mean for estimate in found]
         return points[np.argsort(means)[::-1]]
 
@@ -186,7 +187,7 @@ def worst_case(
 
     found = instance(points[0])
     check_problem(policy, found, horizon)
-    regret, stderr = measure(problem, [found], runs, block)[0]
+    regret, stderr = _measure(problem, [found], runs, block)[0]
     root = math.sqrt(count * horizon)
     return WorstCase(found, regret, stderr, regret / root, stderr / root, (low, high))
 

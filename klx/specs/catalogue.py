@@ -100,7 +100,7 @@ def from_file(path: Path, name: str) -> object:
     """Run a user's Python file, and return what it calls `name`."""
     if not path.is_file():
         raise InputError(f"there is no file {str(path)!r}")
-    with _errors_located_in(path):
+    with _errors_located_in(path, klx.PrecisionError):
         defined = runpy.run_path(str(path), run_name="klx_user_file")
     if name not in defined:
         raise unknown(f"name in {path}", name, [key for key in defined if not key.startswith("_")])
@@ -120,7 +120,7 @@ def as_factory(source: object, kinds: tuple[type, ...], rule: str, path: Path | 
     @functools.wraps(source, updated=())
     def make(**given: object) -> object:
         given = {key: np.array(x) if isinstance(x, list) else x for key, x in given.items()}
-        with _errors_located_in(path, klx.InputError) if path else contextlib.nullcontext():
+        with _errors_located_in(path, InputError) if path else contextlib.nullcontext():
             made = source(**given)
         if not isinstance(made, kinds) or inspect.isclass(made):
             raise InputError(f"{rule}, but the function returned {quote(made)}")
@@ -130,11 +130,11 @@ def as_factory(source: object, kinds: tuple[type, ...], rule: str, path: Path | 
 
 
 @contextlib.contextmanager
-def _errors_located_in(path: Path, *passed: type[Exception]) -> Iterator[None]:
-    """Turn an error in a user's file into one line that says where it arose."""
+def _errors_located_in(path: Path, passed: type[Exception]) -> Iterator[None]:
+    """Turn an error in a user's file, unless `passed`, into one line that says where it arose."""
     try:
         yield
-    except (klx.PrecisionError, *passed):
+    except passed:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

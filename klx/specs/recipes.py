@@ -448,7 +448,7 @@ class _PolicyMaker:
         """Return the family that the arms supply, and the range to rescale; None where none is."""
         lacks_family = "family" in catalogue.settings_of(self.factory).keys() - given
         family = arms.family if lacks_family else None
-        low, high = map(float, arms.support)
+        low, high = np.asarray(arms.support, float).tolist()
         if self.is_built_in and lacks_family and not family and not math.isfinite(high - low):
             raise InputError(
                 "these arms have no family, and this policy needs one: give it one, as in "
@@ -461,5 +461,5 @@ class _PolicyMaker:
 
 def are_equal(first: object, second: object) -> bool:
     """Say whether two pytrees have the same structure and the same numbers."""
-    (leaves, form), (others, other_form) = map(jax.tree.flatten, (first, second))
-    return form == other_form and all(map(np.array_equal, leaves, others))
+    forms = {jax.tree.structure(tree) for tree in (first, second)}
+    return len(forms) == 1 and jax.tree.all(jax.tree.map(np.array_equal, first, second))
