@@ -151,7 +151,7 @@ def _slopes(
 
     def named(tree: object) -> dict[str, float]:
         numbers = tree.constants if isinstance(tree, Formula) else {}
-        numbers = dict(tree.numbers) if isinstance(tree, Settings) else numbers
+        numbers = tree.numbers if isinstance(tree, Settings) else numbers
         return {
             name + str(list(place) or ""): float(number)
             for name, array in numbers.items()

@@ -106,7 +106,9 @@ def _wave(crest: float) -> Callable[..., Interval]:
     def rule(xp: ModuleType, apply: _Apply, x: Interval) -> Interval:
         low, high = _hull(xp, apply(x.low), apply(x.high))
         first, last = ((end - crest) / math.tau for end in x)
-        rounding = max(4 * float(xp.finfo(low.dtype).eps), 1e-15) * (1 + abs(first) + abs(last))
+        rounding = max(4 * float(xp.finfo(low.dtype).eps), 1e-15) * (
+            1 + xp.abs(first) + xp.abs(last)
+        )
 
         def meets(turn: float) -> Floats:
             return (xp.ceil(first - turn - rounding) <= last - turn + rounding) & (low <= high)

@@ -1,7 +1,6 @@
 """The numbers of a policy that slopes are taken in, and how far each of them is moved."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import jax
@@ -11,7 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from klx._checks import positive, quote, unknown
+from klx._checks import Floats, positive, quote, unknown
 from klx._errors import InputError
 from klx._pytree import Range, declared_ranges, pytree, static
 from klx.exploration.calling import Exploration, evaluate, of_one_arm
@@ -74,7 +73,7 @@ def flattened(tree: object, chosen: tuple[bool, ...]) -> tuple[Array, Callable]:
 class Settings:
     """Numbers by name, and the function that makes a policy of them."""
 
-    numbers: Mapping[str, ArrayLike]
+    numbers: dict[str, Floats]
     make: Callable[..., AnyPolicy] = static()
 
 
@@ -90,7 +89,7 @@ def _in_g(source: AnyPolicy | Settings) -> np.ndarray:
     return np.array(jax.tree.leaves(marked), bool)
 
 
-def _declared(tree: object) -> Iterator[tuple[Range, Array]]:
+def _declared(tree: object) -> Iterator[tuple[Range, Floats]]:
     """Yield each real number in a pytree that has a declared range, with that range."""
     if isinstance(tree, Formula):
         yield from ((allowed, tree.constants[name]) for name, allowed in tree.ranges)
@@ -161,7 +160,7 @@ class Parameters:
         """Name the moved leaves: by their settings or constants, or else by their paths."""
         source = self.at(values)
         if isinstance(source, Settings):
-            return dict(source.numbers)
+            return source.numbers
         moved = {id(x) for x, on in zip(jax.tree.leaves(source), self.moved, strict=True) if on}
         root = g_of(source) if self.in_g.all() else source
         paths = jax.tree.leaves_with_path(root.constants if isinstance(root, Formula) else root)
@@ -197,7 +196,7 @@ class Parameters:
         if isinstance(g, Formula) and isinstance(widths, dict):
             for name in widths.keys() - g.constants.keys():
                 raise unknown("constant", str(name), g.constants)
-            widths = dataclasses.replace(g, constants=dict.fromkeys(g.constants, np.nan) | widths)
+            widths = replaced(g, g.constants, dict.fromkeys(g.constants, np.nan) | widths)
         if g is not None and type(widths) is type(g):
             widths = replaced(policy, g, widths, lambda _: np.nan)
         try:

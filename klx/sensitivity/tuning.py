@@ -132,7 +132,7 @@ def tune(
     dispatch.require_host("tune", (policy, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
-    test_runs = len(run_numbers(whole_number(test_runs, "test_runs", 2, MAX_RUNS), 0, 64))
+    test_ids = run_numbers(whole_number(test_runs, "test_runs", 2, MAX_RUNS), 0, bytes_per_run=64)
     start = policy_of(policy)
     problems = [make_problem(start, x, key, horizon, runs, []) for x in instances]
     parameters = Parameters.of(policy, of)
@@ -142,7 +142,7 @@ def tune(
     if not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
-    before = [_measured(problem, start, test_runs) for problem in problems]
+    before = [_measured(problem, start, test_ids) for problem in problems]
     parameters = dataclasses.replace(parameters, signs=_signs_to_keep(problems[0], parameters))
     optimiser, history = optax.with_extra_args_support(optimiser), []
     descent = _descent(problems, before, parameters, optimiser, scale, method)
@@ -156,11 +156,11 @@ def tune(
     in_float64 = dispatch.in_float64((parameters.at(values), parameters.by_name(values)))
     source, numbers = jax.tree.map(lambda leaf: leaf[()], in_float64)
     tuned = policy_of(source)
-    after = tuple(_measured(problem, tuned, test_runs) for problem in problems)
+    after = tuple(_measured(problem, tuned, test_ids) for problem in problems)
     hardest = problems[after.index(max(after))]._replace(policy=tuned)
     if method == "last-split":
         splits.checked_splits(hardest, scale)[1].warn_unless_passed()
-    found = _worst_like(hardest, instances, test_runs) if worst else None
+    found = _worst_like(hardest, instances, len(test_ids)) if worst else None
     regrets = *max(after), *max(before), after
     return Tuned(tuned, find_g(tuned), *regrets, found, method, np.array(history), numbers)
 
@@ -181,10 +181,9 @@ def _method_for(
     return "one-at-a-time" if isinstance(parameters.source, Settings) else method
 
 
-def _measured(problem: Problem, policy: AnyPolicy, runs: int) -> Estimate:
-    """Estimate a policy's regret on the problem's arms, over the first so many runs."""
-    found = regret_of(problem._replace(policy=policy, run_ids=np.arange(runs, dtype=np.int32)))
-    return Estimate(*map(float, found))
+def _measured(problem: Problem, policy: AnyPolicy, run_ids: Array | np.ndarray) -> Estimate:
+    """Estimate a policy's regret on the problem's arms, in Python's floats."""
+    return Estimate(*map(float, regret_of(problem._replace(policy=policy, run_ids=run_ids))))
 
 
 def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
@@ -194,14 +193,14 @@ def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
     """
     values, leaves = np.asarray(parameters.values, float), parameters.leaf_numbers
     sizes, signs = np.where(values == 0, 1, values), np.zeros(len(values))
-    problem = problem._replace(key=search_key(problem.key))
+    problem, runs = problem._replace(key=search_key(problem.key)), np.arange(1024, dtype=np.int32)
     for leaf in np.unique(leaves[~parameters.in_g]):
         beyond = [jnp.where(leaves == leaf, -share * sizes, values) for share in (0.1, 1)]
         # Under `jit` no constructor raises. A declared range is kept without any runs.
         if not jax.jit(Parameters.allows)(parameters, beyond[0]):
             continue
         try:
-            near, far = (_measured(problem, parameters.policy_at(x), 1024) for x in beyond)
+            near, far = (_measured(problem, parameters.policy_at(x), runs) for x in beyond)
         except InputError:
             near = far = Estimate(0, 0)
         signs = np.where((leaves == leaf) & (near == far), np.sign(sizes), signs)

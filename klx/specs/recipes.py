@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 import klx
-from klx._checks import quote
+from klx._checks import Floats, quote
 from klx._errors import InputError
 from klx._files import as_path
 from klx.arms import Arms
@@ -56,7 +56,7 @@ class Recipe:
     arm_names: tuple[str, ...] = ()
     table_means: tuple[float, ...] = ()
     # A policy's settings that are real numbers. Its `build` takes others in their place, by name.
-    numbers: Callable[[Values], dict[str, np.ndarray]] = lambda values: {}
+    numbers: Callable[[Values], dict[str, Floats]] = lambda values: {}
     # How a policy was adapted to the arms, where that makes it differ from Python's of that name.
     adapted: Callable[[Values, Arms | Environment], str] = lambda values, arms: ""
 
@@ -426,7 +426,7 @@ class _PolicyMaker:
                 notes.append(f"family={catalogue.family_as_text(family)}")
         return "; ".join(notes)
 
-    def numbers(self, values: Values) -> dict[str, np.ndarray]:
+    def numbers(self, values: Values) -> dict[str, Floats]:
         parameters = catalogue.settings_of(self.factory)
         given = {name: p.default for name, p in parameters.items()} | self.arguments.build(values)
         whole = {name for name, p in parameters.items() if catalogue.types_of(p) == [int]}
