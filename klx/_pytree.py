@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform, get_args
 
 import jax
 import numpy as np
@@ -86,7 +86,8 @@ def setting(
 ) -> Any:
     """Declare a field of a `pytree` class to be a number, and give its range.
 
-    The constructor refuses any other value but None. Slopes and tuning keep the number in range.
+    The constructor refuses any other value, though it takes None if the field's default or its
+    annotation does. Slopes and tuning keep the number in range.
 
     Args:
         default: The value if none is given.
@@ -211,7 +212,9 @@ def _check_settings_first(cls: type[Any]) -> None:
 def assign(self: object, **values: object) -> None:
     """Set fields of a frozen record from its `__init__` or `__post_init__`, checking settings."""
     for field in dataclasses.fields(self) if dataclasses.is_dataclass(self) else ():
-        if "range" in field.metadata and values.get(field.name) is not None:
+        is_optional = field.default is None or type(None) in get_args(field.type)
+        is_omitted = field.name not in values or (is_optional and values[field.name] is None)
+        if "range" in field.metadata and not is_omitted:
             check, is_static = field.metadata["range"].check, field.metadata["static"]
             values[field.name] = check(values[field.name], field.name, is_static)
     vars(self).update(values)

@@ -11,6 +11,7 @@ import klx
 from klx import policies
 from klx.sensitivity import regret_slopes
 
+RUNS = 500_000
 KEY = jax.random.key(0)
 TWO = klx.arms.Bernoulli([0.7, 0.5])
 GREEDY = policies.index(lambda mean: mean)
@@ -18,7 +19,7 @@ GREEDY = policies.index(lambda mean: mean)
 
 def test_the_slopes_in_the_means_are_the_exact_ones():
     truth = np.array([1.271240, -2.882676])
-    out = regret_slopes(policies.kl_ucb(), TWO, KEY, 50, 500_000, of="arms")
+    out = regret_slopes(policies.kl_ucb(), TWO, KEY, 50, RUNS, of="arms")
     assert (out.stderr.means < 0.02 * abs(truth)).all()
     assert (abs(out.slope.means - truth) < 4 * out.stderr.means).all()
 
@@ -72,12 +73,12 @@ def test_tied_best_arms_have_no_slope():
         regret_slopes(klx.policies.ucb(), klx.arms.Bernoulli([0.5, 0.5]), KEY, 20, 8, of="arms")
 
 
-def test_a_reward_too_rare_to_be_met_is_refused_until_there_are_runs_enough():
-    def slopes(runs):
-        return regret_slopes(GREEDY, klx.arms.Bernoulli([0.5, 1e-4]), KEY, 3, runs, of="arms")
-
+def test_a_reward_too_rare_to_be_met_is_refused():
     with pytest.raises(klx.InputError, match="play more runs"):
-        slopes(2048)
-    # The regret is (p - q) (1 + (1 + q - p) / 2), whose slope in q is p - q - 3/2.
-    out = slopes(2048 * 200)
-    assert abs(out.slope.means[1] - (0.5 - 1e-4 - 1.5)) < 4 * out.stderr.means[1] < 0.2
+        regret_slopes(policies.kl_ucb(), klx.arms.Bernoulli([0.5, 1e-6]), KEY, 3, RUNS, of="arms")
+
+
+def test_a_rare_reward_that_is_met_has_its_part_of_the_slope():
+    # In three rounds the regret is (p - q) (1 + (1 + q - p) / 2), whose slope in q is p - q - 3/2.
+    out = regret_slopes(policies.kl_ucb(), klx.arms.Bernoulli([0.5, 1e-3]), KEY, 3, RUNS, of="arms")
+    assert abs(out.slope.means[1] - (0.5 - 1e-3 - 1.5)) < 4 * out.stderr.means[1] < 0.1

@@ -37,6 +37,7 @@ class WithInit:
         ({"share": math.nan}, "the share must be above 0 and at most 1, but got nan"),
         ({"share": [0.5, 0.5]}, "the share must be one number"),
         ({"share": "half"}, "the share must be numeric"),
+        ({"share": None}, "the share must be numeric"),
         ({"count": 2.5}, "count must be a whole number"),
         ({"count": 0}, "count must be between 1 and 100, but got 0"),
         ({"points": 1}, "points must be between 2 and"),
