@@ -27,13 +27,13 @@ def read_method(
     own, typed = _own_method(reader, source, family)
     parts = {**shared, **({} if family is None else {"family": reader.family(family)})}
     defaults = built_from(dict, {key: part for key, part in parts.items() if key not in typed})
-    unset = {field.name: field.default for field in dataclasses.fields(Method)}
+    unset = {name: p.default for name, p in catalogue.settings_of(Method).items()}
 
     def build(values: Values, arms: Arms | Environment) -> Method:
         made = own.build(values, arms)
         method = made if isinstance(made, Method) else Method(made)
         given = defaults.build(values).items()
-        lacking = {key: x for key, x in given if vars(method)[key] in (None, unset[key])}
+        lacking = {key: x for key, x in given if vars(method)[key] == unset[key]}
         return dataclasses.replace(method, **lacking)
 
     names, origin = own.names | defaults.names, max(own.origin, defaults.origin)
