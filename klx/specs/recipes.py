@@ -217,7 +217,7 @@ class Reader:
         """
         parameters = catalogue.settings_of(factory)
         takes_g = [key for key, p in parameters.items() if Exploration in catalogue.types_of(p)]
-        given = _matched(name, text, list(parameters), outer, [*takes_g, *readers])
+        given = _matched(name, text, list(parameters), outer, {*takes_g, *readers})
         if part:
             given = {key: key for key in parameters if key in self.grid} | given
         for key in catalogue.required_by(factory):
@@ -375,7 +375,7 @@ def _mentions(text: str, *names: str) -> bool:
 
 
 def _matched(
-    name: str, text: str, parameters: list[str], outer: Collection[str], formulas: list[str]
+    name: str, text: str, parameters: list[str], outer: Collection[str], formulas: set[str]
 ) -> dict[str, str]:
     """Return the text of each setting. A formula's constants, typed as settings, rejoin it."""
     bare, written = split_settings(text)
