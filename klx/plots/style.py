@@ -204,7 +204,9 @@ def legend(ax: Axes, handles: Sequence[Artist] | None = None, loc: str | None = 
 
 def legend_below(figure: Figure, handles: Sequence[Artist], most_columns: int) -> None:
     """Give all the panels one legend, in as many columns as fit, and enlarge the figure for it."""
-    for columns in range(most_columns, 0, -1):
+    if not handles:
+        return
+    for columns in range(min(most_columns, len(handles)), 0, -1):
         box = _legend(figure, handles, loc="outside lower center", ncols=columns, columnspacing=1.4)
         if columns == 1 or _inches(box)[0] <= figure.get_figwidth():
             break

@@ -63,6 +63,7 @@ def test_regret_against_a_name_is_divided(rate, divisors, klx, result, drawn):
     (ax,) = drawn["r-against-k.png"].axes
     regret = load(result).final_regret.sel(policy="low", instance="needle", c=4, k=[2, 3])
     assert_allclose(ax.lines[0].get_xydata().T, [[2, 3], regret / divisors])
+    assert (ax.lines[-1].get_label() == "lower bound, as T grows") == (rate == "bound")
     assert ax.get_ylabel().removeprefix("final ") in pandas.read_csv("c.csv").columns
 
 
@@ -80,6 +81,8 @@ def test_curves_and_maps_of_several_instances(klx, result, drawn):
     curve = drawn["p.png"].axes[0].lines[0]
     regret = load(result).regret.isel(policy=0, instance=0, k=0, c=0)[1:]
     assert_allclose(curve.get_ydata()[1:], regret / (0.4 / kl(0.5, 0.9) * np.log(regret.time)))
+    (legend,) = drawn["p.png"].legends
+    assert [text.get_text() for text in legend.get_texts()][:2] == ["low", "twin"]
     # The other instance is the same at every k, so it has no map.
     titles = [title for ax in drawn["h.png"].axes if (title := ax.get_title("left"))]
     assert titles[:2] == ["low, needle", "twin, needle"] and len(titles) == 3
