@@ -67,11 +67,10 @@ def test_thompson_odds_are_independent_beta_draws(x64):
     successes, failures = np.array([[0, 0, 3, 0.4, 90, 18_000, 2], [0, 1, 0, 2.6, 10, 2_000, 1e6]])
     with jax.enable_x64(x64):
         odds = sample(beta_odds, 1 + successes, 1 + failures)
-    laws = stats.betaprime(1 + successes, 1 + failures)
-    uniforms = laws.cdf(odds)
-    for column in uniforms.T:
-        assert_law(column, stats.uniform())
-    assert_law((stats.norm.ppf(uniforms) ** 2).sum(axis=1), stats.chi2(len(successes)))
+    for column, a, b in zip(odds.T, 1 + successes, 1 + failures, strict=True):
+        assert_law(column / (1 + column), stats.beta(a, b))
+    uniforms = special.betainc(1 + successes, 1 + failures, (odds / (1 + odds))[:50_000])
+    assert_law((special.ndtri(uniforms) ** 2).sum(axis=1), stats.chi2(len(successes)))
 
 
 def test_beta_of_tiny_shapes_is_a_coin():

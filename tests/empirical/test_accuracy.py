@@ -51,12 +51,15 @@ def slow_kinf(values, weights, mean):
     def rising(lam):
         return sum(p * (mean - x) / (1 - lam * (x - mean)) for x, p in law) > 0
 
-    lam = bisect(rising, mpmath.mpf(0), 1 / (1 - mpmath.mpf(mean)), 90)
+    lam = bisect(rising, mpmath.mpf(0), 1 / (1 - mpmath.mpf(mean)), 64)
     return float(sum(p * mpmath.log(1 - lam * (x - mean)) for x, p in law))
 
 
 def slow_upper(values, weights, radius):
-    """Minimise the convex w - exp(E log(w - X) - radius) by bisection in log(w - 1)."""
+    """Minimise the convex w - exp(E log(w - X) - radius) by bisection in log(w - 1).
+
+    An error in the place of a minimum is squared in its value, so few steps will do.
+    """
     law = [(1 - x, p) for x, p in support(values, weights)]
 
     def level(above):
@@ -66,7 +69,7 @@ def slow_upper(values, weights, radius):
         above = mpmath.exp(log_above)
         return level(above) * sum(p / (above + gap) for gap, p in law) > 1
 
-    above = mpmath.exp(bisect(falling, mpmath.mpf(-200), mpmath.mpf(20), 50))
+    above = mpmath.exp(bisect(falling, mpmath.mpf(-200), mpmath.mpf(20), 34))
     return float(1 + above - level(above))
 
 

@@ -96,7 +96,9 @@ def _long_columns(
 ) -> list[int]:
     """Choose a column for each role that lacks one, if the cells leave only one choice."""
     if len(lacking) < len(free) <= _MOST_TRIED:
-        free = [at for at in free if sum(not is_missing(x) for x in table.cells([at]).texts) > 1]
+        # One word throughout, or none, is a remark.
+        texts = {at: [x for x in table.cells([at]).texts if not is_missing(x)] for at in free}
+        free = [at for at, own in texts.items() if own[1:] or any(map(settings.is_reward, own))]
     if len(free) != len(lacking):
         raise table.refusal(f"found no column named {' or '.join(map(repr, lacking))}", _ADVICE)
     if len(free) == 1 or not any(table.names) or not _holds_rewards(table, free[0], settings):
