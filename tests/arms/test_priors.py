@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 
 import klx
 from klx.arms import BetaPrior, GaussianPrior, Prior
-from klx.engines.precision import check_precision
+from klx.engines.problem import check_precision
 from klx.theory.lower import named_bound
 
 KEY = jax.random.key(0)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import klx
 from klx.cli.app import execute
-from klx.specs.spec import read_spec
+from klx.studies.spec import read_spec
 from klx.studies.study import Study
 from klx.theory import lower
 
