@@ -25,9 +25,10 @@ from .engines.rounds import record as record, simulate as simulate
 from .engines.trace import Trace as Trace, trace as trace
 from .exploration.formulas import formula as formula
 from .identification import identify as identify
-from .sensitivity import expected_regret as expected_regret, tune as tune
 from .results.files import load as load
+from .sensitivity import expected_regret as expected_regret, tune as tune
 from .studies.sweeping import sweep as sweep
 from .tails import Tail as Tail, tail as tail
+from .unlucky.mean import MeanRegret as MeanRegret, mean_regret as mean_regret
 
 __version__: str

@@ -27,7 +27,7 @@ LAYERS = [
     {"policies", "arms"},
     {"environments"},
     {"engines", "theory", "checks"},
-    {"sensitivity", "mdp", "identification", "tails"},
+    {"sensitivity", "mdp", "identification", "tails", "unlucky"},
     {"specs", "results"},
     {"studies", "questions"},
     {"cli", "figures", "plots"},

@@ -13,6 +13,7 @@ from jax import Array
 from klx._checks import no_gradient
 from klx._kernels.lanes import settled
 from klx.arms.base import Arms, arms_of_run, is_prior
+from klx.arms.laws import tiltable
 from klx.engines.problem import Problem
 from klx.environments.base import (
     Environment,
@@ -23,7 +24,7 @@ from klx.environments.base import (
     laws_in,
     with_laws,
 )
-from klx.environments.streams import Streams
+from klx.environments.streams import Streams, Tilted
 from klx.policies.base import Policy, suited
 from klx.policies.forgetting import sized_for
 
@@ -43,7 +44,15 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, policy_axes: Any = None) -> "Block":
         """Make a lane for each of the problem's runs. With a prior, each draws arms of its own."""
-        return cls.undrawn(problem, policy_axes).with_instances()
+        block = cls.undrawn(problem, policy_axes).with_instances()
+        if (luck := problem.luck) is None:
+            return block
+
+        def tilt(_: Policy, environment: Environment, streams: Streams, *luck: Array) -> Streams:
+            tilted = Tilted(jnp.int32(luck[0]), tiltable(laws_in(environment)[0]).tilted(luck[1]))
+            return dataclasses.replace(streams, tilted=tilted)
+
+        return block._replace(streams=no_gradient(block.each(tilt, luck.length, luck.theta.T)))
 
     @classmethod
     def undrawn(cls, problem: Problem, policy_axes: Any = None) -> "Block":

@@ -35,6 +35,14 @@ _FLOAT32_RADIUS = 1e5
 _LEAST_GAP = 1e-304
 
 
+class Luck(NamedTuple):
+    """How each run's first rewards are tilted, and its weight. See `klx/unlucky/`."""
+
+    length: Array  # (runs,), 0 for a plain run
+    theta: Array  # (runs, arms)
+    weight: Array  # (runs,)
+
+
 class Problem(NamedTuple):
     """Who plays what, in which runs, and which times are kept. Every field may be traced."""
 
@@ -48,6 +56,7 @@ class Problem(NamedTuple):
     precise: Array | bool = True
     # How to stride, if the policy can; None to play every round.
     pace: Pace | None = None
+    luck: Luck | None = None
 
 
 def make_problem(

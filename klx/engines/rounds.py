@@ -9,7 +9,7 @@ from klx._errors import InputError
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
 from klx.engines.loop import state_size
-from klx.engines.problem import Problem, Times, check_numbers, make_problem
+from klx.engines.problem import Luck, Problem, Times, check_numbers, make_problem
 from klx.engines.recorders import Recorded, Recorder
 from klx.engines.registry import play, record_block
 from klx.engines.result import Result
@@ -113,15 +113,15 @@ def record(
 
 def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
     """Do what `record` does, without its checks."""
-    shared = recorder, problem._replace(run_ids=np.arange(0))
+    shared = recorder, problem._replace(run_ids=np.arange(0), luck=None)
     most = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
     brief = not is_traced(problem.horizon) and len(problem.run_ids) * int(problem.horizon) < _BRIEF
-    kept = over_runs(_record_rows, shared, problem.run_ids, most, brief=brief)
+    kept = over_runs(_record_rows, shared, (problem.run_ids, problem.luck), most, brief=brief)
     return Recorded(jnp.asarray(problem.times, jnp.int32), *kept)
 
 
 def _record_rows(
-    shared: tuple[Recorder, Problem], run_ids: Array | np.ndarray
+    shared: tuple[Recorder, Problem], rows: tuple[Array | np.ndarray, Luck | None]
 ) -> tuple[object, Array, Array]:
-    kept = record_block(shared[0], shared[1]._replace(run_ids=run_ids))
+    kept = record_block(shared[0], shared[1]._replace(run_ids=rows[0], luck=rows[1]))
     return kept.values, kept.ok, kept.over

@@ -1,5 +1,7 @@
 """Common random numbers: where each draw of a run comes from."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,6 +11,13 @@ from klx._checks import no_gradient
 from klx._pytree import pytree, static
 from klx._random import call_with_key, portable, random_bits
 from klx.arms import Arms
+
+
+class Tilted(NamedTuple):
+    """The laws from which one run draws the first `length` rewards of each arm."""
+
+    length: Array
+    arms: Arms
 
 
 @pytree
@@ -22,6 +31,7 @@ class Streams:
     words: tuple[Array, ...]
     # In an environment's `step`, the rounds already played.
     t: Array | int = 0
+    tilted: Tilted | None = None
     # How many environments that may draw are outside the one that is given these keys.
     depth: int = static(default=0, kw_only=True)
 
@@ -36,7 +46,11 @@ class Streams:
 
     def reward(self, arms: Arms, arm: ArrayLike, earlier_pulls: ArrayLike) -> Array:
         """An arm's next reward."""
-        reward = call_with_key(arms.draw, jnp.int32(arm), self.for_reward(arm, earlier_pulls))
+        arm, key = jnp.int32(arm), self.for_reward(arm, earlier_pulls)
+        reward = call_with_key(arms.draw, arm, key)
+        if self.tilted is not None:
+            early = call_with_key(self.tilted.arms.draw, arm, key)
+            reward = jnp.where(earlier_pulls < self.tilted.length, early, reward)
         return no_gradient(jnp.asarray(reward, float))
 
     def for_reward(self, arm: ArrayLike, earlier_pulls: ArrayLike) -> Array:
@@ -62,6 +76,10 @@ class Streams:
     def for_delay(self, t: ArrayLike, earlier: int = 0) -> Array:
         """The key of a round's random delay, where `earlier` other random delays come before it."""
         return self._key(4, 3 + earlier, t)
+
+    def for_luck(self) -> Array:
+        """The key that decides whether a plain run is left for the unlucky runs to count."""
+        return self._key(4, 2**32 - 1, 0)
 
     def _key(self, first: int, *counters: ArrayLike) -> Array:
         data = [self.words[first + i] + jnp.uint32(count) for i, count in enumerate(counters)]

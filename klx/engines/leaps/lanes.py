@@ -32,6 +32,7 @@ _ADAPTATION = 16
 _SURVEYS_PER_CALL = 200
 # A lead counts only beyond this share of the index, which is more than rounding can move it.
 ROUNDING = 2.0**-46
+TILT_LENGTHS = 2.0 ** np.arange(40)
 
 
 class Course(NamedTuple):
@@ -41,6 +42,7 @@ class Course(NamedTuple):
     arms: Law
     times: Floats
     horizon: Array
+    watched: Array | np.ndarray  # the arms whose first rewards are recorded
 
 
 class Lanes(NamedTuple):
@@ -54,6 +56,13 @@ class Lanes(NamedTuple):
     stretch: Stretch
     kept: Array  # how many of the times have been reached
     playing: Array | np.ndarray  # a run that stops before its last time has met a NaN
+    # A stretch that opens before the leader has had so many pulls draws from these means.
+    tilt_length: Array
+    tilted_means: Array  # (arms, lanes)
+    # (watched arms, lengths, lanes): an arm's pulls and sum at the end of its first stretch that
+    # reaches each of `TILT_LENGTHS`, or of its last stretch.
+    first_pulls: Array
+    first_totals: Array
 
 
 class Records(NamedTuple):
@@ -63,12 +72,16 @@ class Records(NamedTuple):
     rewards: Any  # (lanes, times)
 
 
-def restart(lanes: Lanes | None, key: Array, runs: np.ndarray, arms: int) -> Lanes:
+def restart(
+    course: Course, lanes: Lanes | None, key: Array, runs: np.ndarray, *tilts: Any
+) -> Lanes:
     """On the host, start these runs. A lane whose number is -1 is left as it is, or else empty."""
-    nothing: Any = np.zeros((arms, len(runs)))
+    nothing: Any = np.zeros((len(course.arms), len(runs)))
     zero: Any = np.zeros(len(runs), np.int32)
+    firsts: Any = np.zeros((len(course.watched), len(TILT_LENGTHS), len(runs)))
     streams, stretch = _streams(key, np.maximum(runs, 0)), Stretch.empty(len(runs))
-    new = Lanes(streams, nothing, nothing, nothing + 1, zero, stretch, zero, runs >= 0)
+    counts = nothing, nothing, nothing + 1, zero, stretch, zero
+    new = Lanes(streams, *counts, runs >= 0, *tilts, firsts, firsts)
     return jax.tree.map(lambda x, y: np.where(runs >= 0, x, y), new, lanes or new)
 
 
@@ -107,7 +120,15 @@ def _keep(course: Course, lanes: Lanes, records: Records) -> tuple[Lanes, Record
     )
     kept = lanes.kept + (t == course.times[lanes.kept])
     playing = lanes.playing & (t < course.horizon)
-    return lanes._replace(pulls=pulls, totals=totals, kept=kept, playing=playing), records
+    is_short = lanes.stretch.over & (lanes.first_pulls < TILT_LENGTHS[:, None])
+    return lanes._replace(
+        pulls=pulls,
+        totals=totals,
+        kept=kept,
+        playing=playing,
+        first_pulls=jnp.where(is_short, pulls[course.watched, None], lanes.first_pulls),
+        first_totals=jnp.where(is_short, totals[course.watched, None], lanes.first_totals),
+    ), records
 
 
 def _survey(course: Course, lanes: Lanes) -> Lanes:
@@ -123,8 +144,9 @@ def _survey(course: Course, lanes: Lanes) -> Lanes:
     length = jnp.where(window.floor < jnp.inf, window.length + 1, 1)
     end = n + jnp.minimum(length, course.times[lanes.kept] - pulls.sum(axis=0))
     mean = pick_own(course.arms.means[:, None], leads)
+    tilted = jnp.where(n < lanes.tilt_length, pick_own(lanes.tilted_means, leads), mean)
     stretch = open_stretch(
-        course.arms, mean, n, total, window.floor, end, window.reserve, steps + 1
+        course.arms, mean, tilted, n, total, window.floor, end, window.reserve, steps + 1
     )
 
     due = lanes.playing & lanes.stretch.over

@@ -1,6 +1,7 @@
 """The host's part: keep every lane supplied with a run, and gather the results."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from klx._runtime.driver import even_width, over_blocks
 from klx._runtime.threads import cores, is_abandoned
 from klx.arms import Arms
 from klx.engines.leaps.admission import MAX_RUN_STEPS, as_played, check_leap
-from klx.engines.leaps.lanes import Course, Lanes, Records, advance, restart
+from klx.engines.leaps.lanes import TILT_LENGTHS, Course, Lanes, Records, advance, restart
 from klx.engines.problem import Problem, Times, check_key, checkpoints, run_numbers
 from klx.engines.result import Result
 from klx.environments import Environment
@@ -70,51 +71,73 @@ def leap(
     return play(Problem(policy, arms, key, run_ids, times, horizon))
 
 
+class Leapt(NamedTuple):
+    """What is kept of each run. `Lanes` says what the last two hold, here with the runs first."""
+
+    pulls: np.ndarray
+    rewards: np.ndarray
+    first_pulls: np.ndarray
+    first_totals: np.ndarray
+
+
 def play(problem: Problem) -> Result:
-    """`leap` without its checks, on this thread's share of the cores. The times may repeat."""
+    """Do what `leap` does, without its checks. The times may repeat."""
+    pulls, rewards, *_ = play_watching(problem, np.zeros(1, np.int32))
+    means = np.asarray(problem.arms.means, float)
+    realised = problem.times * means.max() - rewards
+    return Result(problem.times, pulls, regret_of(pulls, means), realised, np.True_)
+
+
+def play_watching(problem: Problem, watched: np.ndarray) -> Leapt:
+    """Play on this thread's share of the cores, and record the first rewards of some arms."""
     times, kept = np.unique(problem.times, return_inverse=True)
     # Padding lets most calls share one compilation, and gives finished runs a place to write to.
     padded = np.full(max(256, 2 ** len(times).bit_length()), np.inf)
     padded[: len(times)] = times
     policy, arms = in_float64(as_played(problem.policy, problem.arms))
-    course, host = Course(policy, arms, padded, padded[len(times) - 1]), host_device("leaping")
+    course = Course(policy, arms, padded, padded[len(times) - 1], watched)
+    run_ids, runs, host = np.asarray(problem.run_ids), len(problem.run_ids), host_device("leaping")
+    lengths, theta = in_float64((problem.luck or (np.zeros(runs), np.zeros((runs, 1))))[:2])
+    tilted_means = arms.tilted(theta).means
 
-    def play_block(block: range) -> Records:
-        shape = len(block), len(kept)
-        found = Records(np.empty((*shape, len(arms)), np.int64), np.empty(shape))
+    def play_block(block: range) -> Leapt:
+        shape, firsts = (len(block), len(kept)), (len(block), len(watched), len(TILT_LENGTHS))
+        pulls = np.empty((*shape, len(arms)), np.int64)
+        found = Leapt(pulls, np.empty(shape), np.empty(firsts), np.empty(firsts))
+        given = run_ids[block], lengths[block], tilted_means[block]
         with jax.enable_x64(), jax.default_device(host):
-            for ended, new in _play(
-                jax.device_put(course), problem.key, np.asarray(problem.run_ids)[block]
-            ):
-                found.pulls[ended], found.rewards[ended] = (values[:, kept] for values in new)
+            for ended, new in _play(jax.device_put(course), problem.key, *given):
+                found.pulls[ended], found.rewards[ended] = new.pulls[:, kept], new.rewards[:, kept]
+                found.first_pulls[ended], found.first_totals[ended] = new[2:]
         return found
 
-    runs = len(problem.run_ids)
     play_block(range(0))  # compiles once, where each thread would do so for itself
-    width = even_width(runs, _MOST_RUNS, cores(), _LANES)
-    pulls, rewards = over_blocks(play_block, runs, width, cores())
-    realised = problem.times * arms.means.max() - rewards
-    return Result(problem.times, pulls, regret_of(pulls, arms.means), realised, np.True_)
+    return over_blocks(play_block, runs, even_width(runs, _MOST_RUNS, cores(), _LANES), cores())
 
 
-def _play(course: Course, key: Array, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, Records]]:
-    """Play the runs of these numbers. As they end, yield their places and their records."""
+def _play(
+    course: Course, key: Array, numbers: np.ndarray, *tilts: np.ndarray
+) -> Iterator[tuple[np.ndarray, Leapt]]:
+    """Play the runs of these numbers. As they end, yield their places and what is kept of them."""
     places, lanes, waiting = np.full(_LANES, -1), None, iter(range(len(numbers)))
     shape = _LANES, len(course.times)
     records = jax.device_put(Records(np.zeros((*shape, len(course.arms))), np.zeros(shape)))
+    # An empty lane has the place -1, which is this padding.
+    tilts = tuple(np.concatenate([x, np.zeros((1, *x.shape[1:]))]).T for x in tilts)
     while not is_abandoned():
         fresh = np.full(_LANES, -1)
         for lane, place in zip(np.flatnonzero(places < 0), waiting, strict=False):
             places[lane], fresh[lane] = place, numbers[place]
         if lanes is None or (fresh >= 0).any():
-            lanes = restart(lanes, key, fresh, len(course.arms))
+            lanes = restart(course, lanes, key, fresh, *(x[..., places] for x in tilts))
         elif (places < 0).all():
             return
         lanes, records = _advance(course, lanes, records)
         _refuse_failures(course, lanes, np.append(numbers, -1)[places])
         ended = (places >= 0) & ~np.asarray(lanes.playing)
         if ended.any():
-            yield places[ended], Records(*(np.asarray(values)[ended] for values in records))
+            firsts = (np.moveaxis(np.asarray(x), -1, 0) for x in lanes[-2:])
+            yield places[ended], Leapt(*(np.asarray(x)[ended] for x in (*records, *firsts)))
             places[ended] = -1
 
 

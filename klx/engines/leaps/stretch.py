@@ -30,7 +30,8 @@ _CAUTION = 1.5
 class Stretch(NamedTuple):
     """The leader of each run, and its next leap."""
 
-    mean: Array  # the true one
+    mean: Array  # the true one, by which leaps are sized
+    tilted_mean: Array  # the one from which they are drawn, which differs in an unlucky run
     pulls: Array
     total: Array
     floor: Array
@@ -74,7 +75,7 @@ def leap_once(arms: Law, streams: Streams, now: Stretch) -> Stretch:
     if isinstance(arms, Bernoulli):
         after = _leap_bernoulli(arms, keys, now)
     else:
-        after = _moved(arms, now, size, jax.vmap(arms.draw_sum)(keys, now.mean, size))
+        after = _moved(arms, now, size, jax.vmap(arms.draw_sum)(keys, now.tilted_mean, size))
     return select(now.moving, after._replace(steps=now.steps + 1), now)
 
 
@@ -101,7 +102,7 @@ def _leap_bernoulli(arms: Law, keys: Array, now: Stretch) -> Stretch:
     """One try at a binomial draw. A lane that is rejected stays, and tries again next time."""
     u, v = (settled(jax.vmap(uniform, (0, None))(keys, index)) for index in range(2))
     back, spare = now.share > 0, now.spare
-    wins = try_binomial(u, v, now.size, jnp.where(back, now.share, now.mean))
+    wins = try_binomial(u, v, now.size, jnp.where(back, now.share, now.tilted_mean))
     failures = jnp.where(back, spare, now.size - wins)
     after = _moved(arms, now, wins + jnp.minimum(failures, spare), wins)
     overran = ~back & (failures >= spare) & (wins > 0)

@@ -1,0 +1,1 @@
+"""Means that count the runs which are too rare to meet, by importance sampling."""

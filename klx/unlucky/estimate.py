@@ -1,0 +1,92 @@
+"""A mean from plain and unlucky runs together, and how many unlucky runs it needs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from klx._checks import Floats, library_for
+from klx._estimate import Estimate
+
+# A cell starts with an unlucky run for so many plain runs. Their number is a power of two.
+_PLAIN_RUNS_EACH, _FEWEST = 16, 32
+# It stops at twice the plain runs, or at this number if that is more.
+_ALWAYS_ALLOWED = 512
+# Rare runs are worth a mention if they hold this share of a mean, and have at most this chance.
+_NOTABLE_SHARE, _NOTABLE_CHANCE = 0.1, 0.01
+
+
+class Parts(NamedTuple):
+    """The two independent parts of a mean, whose sum has no bias.
+
+    Attributes:
+        usual: The mean of the plain runs that were kept. Its error is scaled down by the chance
+            that the unlucky runs stand for.
+        excess: The mean, over the unlucky runs, of weight × (value - the usual mean).
+        excess_square: Their mean of weight × (value - the usual mean)².
+    """
+
+    usual: Estimate
+    excess: Estimate
+    excess_square: Floats
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, runs: int) -> "Parts":
+        """Find the parts from each run's values and weight, with the plain runs first."""
+        xp = library_for((values, weights))
+        weights = weights.reshape(-1, *[1] * (values.ndim - 1))
+        # So few runs may all be left out that none is.
+        kept = xp.where(weights[:runs].sum() > 1, weights[:runs], 1)
+        count = kept.sum()
+        mean = values[0] + (kept * (values[:runs] - values[0])).sum(0) / count
+        error = Estimate.of(kept * (values[:runs] - mean)).stderr * runs / count
+        if len(values) == runs:
+            return cls(Estimate(mean, error), Estimate(0 * mean, 0 * mean), 0 * mean)
+        weights, deviations = weights[runs:], values[runs:] - mean
+        terms = weights * deviations
+        usual = Estimate(mean, error * (1 - weights.mean()))
+        return cls(usual, Estimate.of(terms), (terms * deviations).mean(0))
+
+    @property
+    def estimate(self) -> Estimate:
+        """The mean and its standard error."""
+        errors = self.usual.stderr, self.excess.stderr
+        return Estimate(self.usual.mean + self.excess.mean, library_for(errors).hypot(*errors))
+
+    def rare(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the share of the mean that rare runs add, and the chance of such a run.
+
+        If the runs that add to the mean all cost the same, the chance is exactly theirs.
+        """
+        excess = np.maximum(self.excess.mean, 0)
+        with np.errstate(all="ignore"):
+            share, chance = excess / self.estimate.mean, excess * (excess / self.excess_square)
+        return np.where(excess > 0, share, 0), np.where(excess > 0, chance, np.nan)
+
+    def need_more(self, runs: int, unlucky: int) -> np.ndarray:
+        """Say whether unlucky runs dominate the error, and lower it faster than plain ones."""
+        return self.excess.stderr > self.usual.stderr * max(0.5, unlucky / runs) ** 0.5
+
+
+def stages(runs: int) -> Iterator[range]:
+    """Yield the unlucky runs of each stage. After each, a cell goes on only if it needs more.
+
+    The stages end at powers of two whatever the runs, so that runs can be added later.
+    """
+    first, stop = 0, max(_FEWEST, 2 ** (-(-runs // _PLAIN_RUNS_EACH) - 1).bit_length())
+    while first < max(2 * runs, _ALWAYS_ALLOWED):
+        yield range(first, stop)
+        first, stop = stop, 2 * stop
+
+
+def in_words(share: float, chance: float) -> str:
+    """Say how much of a regret comes from rare runs; or nothing, if it is not much.
+
+    >>> in_words(0.913, 1.46e-5)
+    '91% of this regret comes from 1 run in 68,000'
+    """
+    if not (share >= _NOTABLE_SHARE and chance <= _NOTABLE_CHANCE):
+        return ""
+    percent = "over 99%" if share >= 0.995 else f"{share:.0%}"
+    return f"{percent} of this regret comes from 1 run in {float(f'{1 / chance:.2g}'):,.0f}"

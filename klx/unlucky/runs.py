@@ -1,0 +1,156 @@
+"""Which runs are unlucky, and what each run weighs.
+
+Let M be the likelihood of a run's rewards under the mixture of tilts, over their natural
+likelihood, and let h = 1 / (1 + (M / 3)²). Any mean is E[h x] + E[(1 - h) x]. A plain run is *kept*
+with the chance h, which gives the first term. An *unlucky* run is drawn from the mixture and weighs
+(1 - h) / M, which gives the second. M reads the rewards' streams, and not what a policy did with
+them, so policies share their weights and stay paired.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from klx._checks import no_gradient
+from klx._numerics import Sum, tolerant
+from klx._pytree import pytree, static
+from klx._random import portable, random_words, uniform
+from klx._runtime.dispatch import host_device, in_float64
+from klx._runtime.driver import lanes_for, over_runs
+from klx.arms import Arms
+from klx.arms.laws import law_of, tiltable
+from klx.engines.block import environment_of_run
+from klx.engines.leaps.lanes import TILT_LENGTHS
+from klx.engines.leaps.playing import play_watching
+from klx.engines.problem import Luck, Problem
+from klx.environments.base import Environment, as_environment, blank_arm, is_plain, laws_in
+from klx.environments.streams import Streams, Tilted
+from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
+
+# Runs with this number or a higher one are unlucky.
+FIRST_UNLUCKY = 2**30
+# The likelihood ratio at which a start is counted half by plain runs and half by unlucky ones.
+_EVEN_RATIO = 3.0
+# Multiples of the golden ratio spread any number of runs evenly over the tilts.
+_GOLDEN_WORD = np.uint32(0x9E3779B9)
+# The numbers of lengths and of depths. They cover any horizon of `simulate`, and of `leap`.
+_GRID, _LEAP_GRID = (17, 8), (len(TILT_LENGTHS), 12)
+
+
+@pytree
+class _Watched(Streams):
+    """Streams that note the arms from which each reward is drawn."""
+
+    drawn: list[Arms] = static(default_factory=list)
+
+    def reward(self, arms: Arms, arm: ArrayLike, earlier_pulls: ArrayLike) -> Array:
+        self.drawn.append(arms)
+        return super().reward(arms, arm, earlier_pulls)
+
+
+def can_be_unlucky(arms: Arms | Environment) -> bool:
+    """Say whether all the rewards are drawn from one set of arms, which offer a tilt."""
+    if is_plain(arms) and tiltable(laws_in(arms)[0]) is not None:
+        return True
+    answers = []
+
+    def play_one_round(environment: Environment) -> None:
+        streams = _Watched((jnp.uint32(0),) * 6, jnp.int32(0))
+        environment = environment_of_run(environment.until(len(environment)), streams)
+        environment.step(environment.reset(streams), blank_arm(environment), streams)
+        law = laws_in(environment)[0]
+        answers.append(tiltable(law) is not None and {*map(id, streams.drawn)} == {id(law)})
+
+    jax.eval_shape(play_one_round, as_environment(arms))
+    return answers[0]
+
+
+@tolerant
+def luck_of(arms: Arms | Environment, key: Array, run_ids: Array, horizon: Array) -> Luck:
+    """Give the tilt and the weight of each of a block's runs. All of this may be traced."""
+    environment = no_gradient(jax.tree.map(jnp.asarray, as_environment(arms)))
+
+    def of_run(streams: Streams, run: Array) -> Luck:
+        law = tiltable(laws_in(environment_of_run(environment, streams))[0])
+        tilts = tilts_of(law, horizon, environment.width, _GRID)
+        length, theta = _tilt_of_run(tilts, key, run, len(law))
+        streams = dataclasses.replace(streams, tilted=Tilted(length, law.tilted(theta)))
+        totals = lax.map(lambda x: _first_totals(law, streams, *x), (tilts.arms, tilts.longest))
+        counts = jnp.broadcast_to(lengths_of(_GRID[0]), totals.shape)
+        return Luck(length, theta, _weight(tilts, streams, run, totals, counts))
+
+    return jax.vmap(of_run)(Streams.of_runs(key, run_ids), run_ids)
+
+
+def with_luck(problem: Problem) -> Problem:
+    """Return the problem with the luck of its runs, found on all the cores and devices."""
+    shared, most = (problem.arms, problem.key, problem.horizon), lanes_for(len(problem.arms))
+    return problem._replace(
+        luck=over_runs(_luck_of_rows, shared, problem.run_ids, most, brief=True)
+    )
+
+
+def _luck_of_rows(shared: tuple[Arms | Environment, Array, Array], run_ids: Array) -> Luck:
+    return luck_of(*shared[:2], run_ids, shared[2])
+
+
+def leap_with_weights(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Leap over plain or unlucky runs, and return their pulls and their weights.
+
+    Leaps draw no single rewards, so a tilt lasts to the end of the stretch that passes its length,
+    and the weights are found from what was drawn.
+    """
+    law, runs = in_float64(law_of(problem.arms)), len(problem.run_ids)
+    # Whole blocks, so that few programs serve all numbers of runs.
+    padded = np.minimum(np.arange(256 * -(-runs // 256)), runs - 1)
+    run_ids = np.asarray(problem.run_ids, np.int32)[padded]
+    with jax.enable_x64(), jax.default_device(host_device("leaping")):
+        tilts, *tilt = _leap_tilts(law, problem.key, run_ids, float(problem.horizon))
+        luck = Luck(*(np.asarray(x)[:runs] for x in tilt), weight=None)
+        leapt = play_watching(problem._replace(luck=luck), np.asarray(tilts.arms, np.int32))
+        firsts = leapt.first_totals[padded], leapt.first_pulls[padded]
+        return leapt.pulls, np.asarray(_leap_weights(tilts, problem.key, run_ids, *firsts))[:runs]
+
+
+@jax.jit
+def _leap_tilts(
+    law: Arms, key: Array, run_ids: Array, horizon: Array
+) -> tuple[Tilts, Array, Array]:
+    tilts = tilts_of(law, horizon, 1, _LEAP_GRID)
+    return tilts, *jax.vmap(lambda run: _tilt_of_run(tilts, key, run, len(law)))(run_ids)
+
+
+@jax.jit
+def _leap_weights(tilts: Tilts, key: Array, run_ids: Array, *firsts: Array) -> Array:
+    streams = Streams.of_runs(key, run_ids)
+    return jax.vmap(functools.partial(_weight, tilts))(streams, run_ids, *firsts)
+
+
+def _tilt_of_run(tilts: Tilts, key: Array, run: Array, arms: int) -> tuple[Array, Array]:
+    # No run has the number that is folded in here.
+    word = random_words(portable(key), np.uint32(2**32 - 2))[0] + jnp.uint32(run) * _GOLDEN_WORD
+    length, theta = tilts.pick(word, arms)
+    return length * (run >= FIRST_UNLUCKY), theta
+
+
+def _first_totals(law: Arms, streams: Streams, arm: Array, longest: Array) -> Array:
+    """Sum an arm's first 1, 2, 4, ... rewards, as far as `longest`."""
+
+    def up_to(total: Sum, length: Array) -> tuple[Sum, Array]:
+        ends = jnp.int32(length // 2), jnp.int32(jnp.minimum(length, longest))
+        total = lax.fori_loop(*ends, lambda k, x: x.add(streams.reward(law, arm, k)), total)
+        return total, total.total
+
+    return lax.scan(up_to, Sum.zeros(()), lengths_of(_GRID[0]))[1]
+
+
+def _weight(tilts: Tilts, streams: Streams, run: Array, totals: Array, counts: Array) -> Array:
+    """Give an unlucky run's weight; and for a plain run, 1 if it is kept and else 0."""
+    ratio = tilts.likelihood_ratio(totals, counts)
+    is_kept = uniform(streams.for_luck()) * (1 + (ratio / _EVEN_RATIO) ** 2) < 1
+    return jnp.where(run >= FIRST_UNLUCKY, 1 / (ratio + _EVEN_RATIO**2 / ratio), is_kept)

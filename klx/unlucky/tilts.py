@@ -1,0 +1,151 @@
+"""The ways in which a run is made unlucky, and the likelihood ratio of their mixture.
+
+A *tilt* draws the first L rewards of some of the best arms from laws with lower means: the chance
+of a reward x is multiplied by exp(θ (x - origin) - ψ(θ)), with θ < 0. Any θ gives an estimate with
+no bias, so the choices here need only be roughly right.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from klx._numerics import tolerant
+from klx.arms import Arms
+
+# The arms that may be tilted, from the best down, and the sets of them that are tilted together.
+_MOST_ARMS, _MOST_SETS = 8, 3
+# The cost of a tilt is L kl(tilted law, own law), about -log of the chance of such a start.
+# Plain runs meet starts that cost less than the first, and those that cost log T plus the second
+# are too rare to matter.
+_LEAST_COST, _SPARE_COST = 2.0, 4.0
+# An arm that is left after L pulls costs about T / L times the usual regret, so longer tilts than
+# this share of the horizon gain nothing.
+_LONGEST_SHARE = 1 / 16
+# The values of log(-θ σ) at which a law is looked at, where σ is its standard deviation.
+_LADDER = np.r_[np.arange(-14, 8, 0.5), np.arange(8, 36, 1.5)]
+
+
+class Tilts(NamedTuple):
+    """A mixture of tilts. Each has a set of arms, a length, and one of several depths."""
+
+    arms: Array  # (tilted arms,)
+    origin: Array  # (tilted arms,)
+    theta: Array  # (tilted arms, sets, lengths, depths); 0 for an arm that is not in the set
+    cumulant: Array  # ψ(θ), of the same shape
+    share: Array  # (sets, lengths, depths); all 0 if no start can mislead a policy
+
+    @property
+    def longest(self) -> Array:
+        """(tilted arms,), the length of each one's longest tilt, or 0."""
+        return jnp.max(lengths_of(self.share.shape[1]) * (self.theta != 0).any((1, 3)), 1)
+
+    def pick(self, word: Array, arms: int) -> tuple[Array, Array]:
+        """Turn a uniform uint32 into a tilt's length and θ, each with the chance of its share."""
+        ends = self.share.ravel().cumsum()
+        place = (ends <= ((word >> 8) + 0.5) * 2.0**-24 * ends[-1]).sum()
+        place = jnp.minimum(place, self.share.ravel().size - 1)
+        which, length, depth = jnp.unravel_index(place, self.share.shape)
+        theta = jnp.zeros(arms).at[self.arms].set(self.theta[:, which, length, depth])
+        return lengths_of(self.share.shape[1])[length] * (ends[-1] > 0), theta
+
+    @tolerant
+    def likelihood_ratio(self, totals: Array, counts: Array) -> Array:
+        """Give the mixture's likelihood of a run's rewards, over their natural likelihood.
+
+        `totals` has the sum of each tilted arm's first rewards, for each length, and `counts` has
+        how many those are. Both are (tilted arms, lengths).
+        """
+        totals, counts = totals[:, None, :, None], counts[:, None, :, None]
+        excess = totals - counts * self.origin[:, None, None, None]
+        logs = (self.theta * excess - counts * self.cumulant).sum(0)
+        return jnp.where(self.share > 0, self.share * jnp.exp(logs), 0).sum()
+
+
+def lengths_of(count: int) -> Array:
+    """Give so many lengths of a tilt: 1, 2, 4 and so on."""
+    return jnp.asarray(2.0 ** np.arange(count))
+
+
+def grid_for(horizon: int) -> tuple[int, int]:
+    """Give the numbers of lengths and of depths. Few pairs are used, since each is a program."""
+    return (17, 8) if horizon < 2**21 else (40, 12)
+
+
+@tolerant
+def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
+    """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
+    arms, members, bars, importance = _sets(law.means, plays)
+    lengths, sizes = lengths_of(grid[0]), members.sum(0)
+    log_theta, means, kl = (x[:, arms].T for x in _ladder(law))
+
+    def span(log_theta: Array, means: Array, kl: Array, bar: Array, size: Array) -> Array:
+        """Give log(-θ), and the cost, of an arm's mildest and deepest tilts of each length."""
+        misleads = jnp.interp(-bar, -means, kl, right=jnp.inf)
+        least = jnp.maximum(_LEAST_COST / size / lengths, misleads)
+        # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
+        most = jnp.minimum((jnp.log(horizon) + _SPARE_COST) / size, lengths * kl[-1] - 0.1)
+        ends = jnp.stack([least, most / lengths])
+        return jnp.stack([jnp.interp(jnp.log(ends), jnp.log(kl), log_theta), ends * lengths])
+
+    of_sets = jax.vmap(span, (None, None, None, 0, 0), 2)
+    ends, costs = jax.vmap(of_sets, (0, 0, 0, None, None), 2)(log_theta, means, kl, bars, sizes)
+
+    # A length's share is the standard deviations that its tilts span, for its least able arm.
+    width = jnp.sqrt(2 * jnp.maximum(costs[1], 0)) - jnp.sqrt(2 * costs[0])
+    width = jnp.where(members[..., None], width, jnp.inf).min(0)
+    is_used = (width >= 0) & (lengths <= jnp.maximum(horizon * _LONGEST_SHARE, 4))
+    share = jnp.where(is_used, importance[:, None] * (width + 0.5), 0)
+    share = (share / jnp.maximum(share.sum(), 1e-30) / grid[1])[..., None].repeat(grid[1], -1)
+
+    steps = (np.arange(grid[1]) + 0.5) / grid[1]
+    theta = -jnp.exp(ends[0, ..., None] + (ends[1] - ends[0])[..., None] * steps)
+    theta = jnp.where(members[..., None, None] & (share > 0), theta, 0)
+    # From the least reward, a steep tilt's two terms do not cancel.
+    origin = jnp.where(law.support[0] > -math.inf, law.support[0], law.means)
+
+    def cumulant(theta: Array) -> Array:
+        of_all = jnp.zeros((grid[1], len(law))).at[:, arms].set(theta)
+        return law.cumulant(of_all, origin)[:, arms]
+
+    # One length at a time, since a law may have very many values.
+    rows = lax.map(cumulant, jnp.moveaxis(theta, 0, -1).reshape(-1, grid[1], len(arms)))
+    cumulants = jnp.moveaxis(rows.reshape(*share.shape, -1), -1, 0)
+    return Tilts(arms, origin[arms], theta, jnp.where(theta == 0, 0, cumulants), share)
+
+
+def _sets(means: Array, plays: int) -> tuple[Array, Array, Array, Array]:
+    """Choose the sets of arms whose loss together would cost most, beside how rare it is.
+
+    A policy settles on a worse arm only if all the arms above that one look worse still. So a set
+    runs from the last arm that should be played down to any other; or, with several plays, it is
+    one better arm alone. This returns the arms, which of them are in each set (arms, sets), the
+    mean that each set must fall below, and its importance.
+    """
+    top = max(plays - _MOST_ARMS // 2, 0)
+    ranks = np.arange(top, min(top + _MOST_ARMS, len(means) - 1))
+    ordered, arms = lax.top_k(means, ranks[-1] + 2)
+    firsts, lasts = np.minimum(ranks, plays - 1), np.maximum(ranks, plays - 1)
+    bars = ordered[lasts + 1]
+    # It is near 1 if the set's arms nearly tie, and 0 if the last of them ties with the next.
+    step, drop = ordered[lasts] - bars, ordered[firsts] - bars
+    importance, chosen = lax.top_k(
+        jnp.where(step > 0, step / drop, 0) ** 2, min(_MOST_SETS, len(ranks))
+    )
+    members = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ranks))
+    return arms[ranks], members[:, chosen], bars[chosen], importance
+
+
+def _ladder(law: Arms) -> tuple[Array, Array, Array]:
+    """Give log(-θ), the tilted mean and the kl to the own law, each (ladder, arms)."""
+    spread = jnp.sqrt(jnp.where(law.variances > 0, law.variances, 1))
+    log_theta = jnp.asarray(_LADDER)[:, None] - jnp.log(spread)
+    means = lax.map(lambda x: law.tilted(-jnp.exp(x)).means, log_theta, batch_size=9)
+    means = lax.cummin(jnp.minimum(means, law.means))
+    # The kl is the integral of θ d(mean). Unlike θ mean - ψ, that keeps its digits at both ends.
+    middles = jnp.exp((log_theta[1:] + log_theta[:-1]) / 2)
+    kl = jnp.concatenate([0 * means[:1], middles * (means[:-1] - means[1:])]).cumsum(0)
+    return log_theta, means, kl + 1e-20
