@@ -17,7 +17,15 @@ from klx.engines.rounds import record_runs
 from klx.environments.base import Environment, regret_of
 from klx.policies.base import AnyPolicy
 from klx.unlucky.estimate import Parts, in_words, stages
-from klx.unlucky.runs import FIRST_UNLUCKY, can_be_unlucky, leap_with_weights, with_luck
+from klx.unlucky.runs import (
+    FIRST_UNLUCKY,
+    WORTH_A_PROGRAM,
+    can_be_unlucky,
+    leap_with_weights,
+    with_luck,
+)
+
+_LEAST_BATCH = 128
 
 
 @pytree
@@ -83,7 +91,7 @@ def mean_regret(
         A `MeanRegret`, whose `mean_regret` and `stderr` have an entry for each time.
 
     Examples:
-        >>> import klx
+        >>> import jax, klx
         >>> arms, key = klx.arms.Bernoulli([0.9, 0.8]), jax.random.key(0)
         >>> out = mean_regret(klx.policies.kl_ucb(), arms, key, horizon=100, runs=512, at=[20])
         >>> print(f"{out.mean_regret[-1]:.0f}")
@@ -114,10 +122,15 @@ def mean_regret(
         weights = own.luck.weight if own.luck else np.ones(runs)
         return tuple(np.asarray(x, float) for x in (account.regret, account.pulls, weights))
 
-    regret, pulls, weights = found = play(run_ids)
+    # Batches of one size share a program, and in a small job that of the plain runs.
+    is_small = engine != "leaps" and runs * horizon < WORTH_A_PROGRAM
+    found, size = play(run_ids), runs if is_small else max(next(stages(runs)).stop, _LEAST_BATCH)
+    regret, pulls, weights = found
     for stage in stages(runs) if has_tilt else ():
-        more = play(FIRST_UNLUCKY + np.array(stage, np.int32))
-        regret, pulls, weights = found = tuple(map(np.concatenate, zip(found, more, strict=True)))
+        while (played := len(found[0]) - runs) < stage.stop:
+            more = play(FIRST_UNLUCKY + played + np.arange(size, dtype=np.int32))
+            found = tuple(map(np.concatenate, zip(found, more, strict=True)))
+        regret, pulls, weights = (x[: runs + stage.stop] for x in found)
         if not Parts.of(regret[:, -1], weights, runs).need_more(runs, stage.stop):
             break
     parts, plain = Parts.of(regret, weights, runs), Estimate.of(regret[:runs]).mean

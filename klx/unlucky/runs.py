@@ -34,6 +34,8 @@ from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
 
 # Runs with this number or a higher one are unlucky.
 FIRST_UNLUCKY = 2**30
+# About the rounds that are played in the time that one more program takes to compile.
+WORTH_A_PROGRAM = 10**8
 # The likelihood ratio at which a start is counted half by plain runs and half by unlucky ones.
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.

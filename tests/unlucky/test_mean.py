@@ -46,7 +46,7 @@ def test_pulls_agree_with_the_regret_and_plain_runs_are_those_of_simulate():
     found = klx.mean_regret(*problem)
     assert found.mean_pulls.sum(1) == pytest.approx(found.times)
     assert 0.69 * found.mean_pulls[:, 1] == pytest.approx(found.mean_regret, rel=1e-5)
-    assert found.plain_regret == pytest.approx(klx.simulate(*problem).mean_regret, rel=1e-5)
+    assert found.plain_regret == pytest.approx(np.array(klx.simulate(*problem).mean_regret), 1e-5)
 
 
 def first_passage(c, best, second, horizon):
