@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._kernels.lanes import lanes_last, one_hot
+from klx._kernels.lanes import fold, lanes_last, one_hot
 from klx._numerics import Sum
 
 
@@ -51,12 +51,17 @@ def record(
 
 @lanes_last
 def erase(
-    values: Array, weights: Sum, distinct: Array, arm: Array, reward: Array, go: Array
-) -> Sum:
-    """The weights without a reward that was recorded before, if `go`."""
+    values: Array, weights: Sum, distinct: Array, pulls: Array, arms: Array, rewards: Array
+) -> tuple[Array, Sum]:
+    """Take some recorded rewards out of the pulls and the weights. An arm of -1 is skipped."""
     slots = lax.broadcasted_iota(values.dtype, values.shape, 0)
-    spread = jnp.maximum(1 - abs(reward[None] * (len(values) - 1) - slots), 0)
-    whole = (values == reward[None]) & (slots < distinct[None])
-    entry = jnp.where(distinct[None] > len(values), spread, whole)
-    own = one_hot(arm, weights.total.shape[1]) & go[None]
-    return weights.add(-entry[:, None], where=own[None])
+
+    def erase_one(counts: tuple[Array, Sum], pull: tuple[Array, Array]) -> tuple[Array, Sum]:
+        own, reward = one_hot(pull[0], len(pulls)), pull[1][None]
+        spread = jnp.maximum(1 - abs(reward * (len(values) - 1) - slots), 0)
+        whole = (values == reward) & (slots < distinct[None])
+        entry = jnp.where(distinct[None] > len(values), spread, whole)
+        return counts[0] - own, counts[1].add(-entry[:, None], where=own[None])
+
+    left, weights = fold(erase_one, (pulls, weights), (arms, rewards))
+    return left, Sum(weights.total * (left > 0)[None], weights.error * (left > 0)[None])

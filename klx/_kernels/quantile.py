@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from klx._kernels.lanes import any_lane, lanes_last
@@ -20,6 +21,7 @@ _TERMS_AT_ONCE = 6
 # Both loops stop by themselves long before these.
 _MOST_TERMS = 100_000
 _MOST_STEPS = 20
+_MOST_CUTS = 4000
 
 
 class _Point(NamedTuple):
@@ -121,3 +123,36 @@ def _mills(a: Array, b: Array, at: _Point, busy: Array) -> Array:
     first = (b + 1) / (b * (at.fall + 1))
     carry: tuple[Array, ...] = jnp.zeros((), a.dtype), first, first, first, busy
     return lax.while_loop(lambda c: any_lane(c[4]) & (c[0] < _MOST_TERMS), add_terms, carry)[1]
+
+
+def chances_of_largest(kind: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Integrate, on the host, the chance that each arm's draw from its posterior is the largest.
+
+    The line is cut at quantiles of every law. The chance that the largest draw falls in a piece is
+    exact, and it is shared among the arms in proportion to the rise of the log of each one's
+    distribution function. So the chances sum to 1, and equal laws get equal chances.
+    """
+    from scipy import stats  # It takes a second to import.
+
+    dtype, (a, b) = a.dtype, np.asarray([a, b], float)[..., None]
+    if np.isnan(a + b).any():
+        return np.full(len(a), np.nan, dtype)
+    b = np.maximum(b, 1e-300)
+    law = {
+        "beta": lambda: stats.betaprime(a, b),  # the odds, which keep their digits near 1
+        "normal": lambda: stats.norm(a, np.sqrt(b)),
+        "gamma": lambda: stats.gamma(a, scale=1 / b),
+        "inverse-gamma": lambda: stats.invgamma(a, scale=b),
+    }[kind]()
+    tails = stats.norm.sf(np.linspace(0, 8, 200))
+    with np.errstate(all="ignore"):
+        cuts = np.sort(np.append(law.ppf(tails), law.isf(tails)))
+        # The largest draw is almost never below the greatest of the lowest quantiles.
+        cuts = cuts[np.isfinite(cuts) & (cuts >= law.ppf(tails[-1]).max())]
+        cuts = cuts[:: 1 + len(cuts) // _MOST_CUTS]
+        below = law.cdf(cuts)
+        logs = np.where(below < 0.5, np.log(below + 1e-300), np.log1p(-law.sf(cuts)))
+    rises = np.diff(logs, append=0).clip(0)
+    pieces = np.exp(logs.sum(axis=0) + rises.sum(axis=0)) * -np.expm1(-rises.sum(axis=0))
+    chances = rises @ (pieces / rises.sum(axis=0).clip(1e-300))
+    return (chances / chances.sum()).astype(dtype)

@@ -2,13 +2,13 @@
 
 from klx.policies.base import Policy, fair_argmax
 from klx.policies.closed_forms import ada_ucb, chk, moss_2011, ocucb_n, ucb_tuned, ucb_v
-from klx.policies.dirichlet import npts
 from klx.policies.empirical import (
     empirical_imed,
     empirical_kl_ucb,
     empirical_kl_ucb_plus,
     kl_ucb_switch,
     kl_ucb_switch_anytime,
+    npts,
 )
 from klx.policies.forgetting import discounted, restarting, sliding_window
 from klx.policies.indexed import IndexPolicy, index

@@ -1,9 +1,12 @@
 """The protocol that every policy follows, and the fair choice among equal scores."""
 
+import dataclasses
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
+import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -13,17 +16,22 @@ from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._kernels.over_arms import argmax_by_word, marked
 from klx._pytree import pytree
-from klx._random import call_with_key, random_words
+from klx._random import random_words
 from klx.arms import Arms
-from klx.policies.live import compiled_when_live
+from klx.exploration.formulas import Formula
+from klx.exploration.soundness import refuse_nan
+from klx.families import Family
+from klx.policies.live import Requirements, compiled_when_live, require_choice
+
+Numbers = Sequence[float] | np.ndarray | Array
 
 
 class AnyPolicy(Protocol):
     """All that the engines require of a policy. It need not be a subclass of `Policy`."""
 
-    def init(self, arms: int, horizon: Any, /) -> Any: ...
+    def init(self, arms: int, horizon: ArrayLike, /) -> Any: ...
     def select(self, state: Any, key: Array, /) -> Array: ...
-    def update(self, state: Any, arm: Any, reward: Any, /) -> Any: ...
+    def update(self, state: Any, arm: ArrayLike, reward: ArrayLike, /) -> Any: ...
 
 
 class Policy:
@@ -41,6 +49,14 @@ class Policy:
         >>> print(policy.select(state, jax.random.key(0)))
         1
     """
+
+    def __init_subclass__(cls) -> None:
+        # A final class takes shortcuts that an override would not reach.
+        for base in cls.__bases__:
+            if vars(base).get("__final__"):
+                raise TypeError(
+                    f"{base.__name__} is final: subclass IndexPolicy or Policy, and hold it in a field"
+                )
 
     def init(self, arms: int, horizon: ArrayLike) -> Any:
         """The state before the first round.
@@ -62,8 +78,8 @@ class Policy:
             key: One JAX random key, for ties and any other random choice of this round.
 
         Returns:
-            The arm, as one integer counted from 0; or -1 if a NaN leaves no choice, which fails the
-                run.
+            The arm, as one integer counted from 0. If a NaN leaves no choice, a built-in policy
+                raises `InputError`; under `jit` it gives -1, which fails a simulated run.
         """
         raise NotImplementedError
 
@@ -80,8 +96,8 @@ class Policy:
         """
         raise NotImplementedError
 
-    def update_many(self, state: Any, arms: Any, rewards: Any) -> Any:
-        """Learn from a batch of rewards, in order. If one is refused, none is learnt.
+    def update_many(self, state: Any, arms: Numbers, rewards: Numbers) -> Any:
+        """Learn from the rewards of several rounds, in order. If one is refused, none is learnt.
 
         Args:
             state: What `init` or `update` returned.
@@ -91,10 +107,23 @@ class Policy:
         Returns:
             The state after all of them.
         """
-        if np.ndim(arms) != 1 or np.shape(arms) != np.shape(rewards):
-            raise InputError("a batch needs a list of arms, and a list of as many rewards")
-        for arm, reward in zip(arms, rewards, strict=True):
+        for arm, reward in _paired(arms, rewards):
             state = self.update(state, arm, reward)
+        return state
+
+    def update_round(self, state: Any, arms: Numbers, rewards: Numbers) -> Any:
+        """Learn from one round that played several arms. A window or a discount moves on once.
+
+        Args:
+            state: What `init` or `update` returned.
+            arms: The arm of each reward, of shape (rewards,).
+            rewards: What each paid, of the same shape.
+
+        Returns:
+            The state after that round.
+        """
+        for place, (arm, reward) in enumerate(_paired(arms, rewards)):
+            state = self._observe(state, arm, reward, True, place == 0)
         return state
 
     def at_round(self, state: Any, t: ArrayLike, pulls: ArrayLike) -> Any:
@@ -139,7 +168,12 @@ class Policy:
             Traceback (most recent call last):
             klx._errors.InputError: UCB-V needs rewards in [0, 1], but these arms pay in [0, inf]...
         """
-        require_rewards_in(arms, *self._rewards_taken())
+        who, low, high, family, function = self._requirements()
+        require_rewards_in(arms, low, high, who)
+        if family is not None:
+            require_family_fits(family, arms)
+        if function is not None:
+            refuse_nan(function, len(arms), horizon)
 
     def suited_to(self, arms: Arms) -> "Policy":
         """The same policy, with its state sized for these arms. It may not read their means.
@@ -158,19 +192,33 @@ class Policy:
         return self
 
     def _observe(
-        self, state: Any, arm: Array, reward: Array, arrived: ArrayLike, opens_round: ArrayLike
+        self,
+        state: Any,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        arrived: ArrayLike,
+        opens_round: ArrayLike,
     ) -> Any:
         """`update`, if the reward has arrived. `opens_round` marks the first reward of a round."""
         after = self.update(state, arm, reward)
         return after if arrived is True else marked(arrived, after, state)
 
-    def _rewards_taken(self) -> tuple[Any, Any, str]:
-        """The least and the greatest reward that the policy can take, and who says so."""
-        return -math.inf, math.inf, "the policy"
+    def _requirements(self) -> Requirements:
+        """The range of the rewards, the family and the g that a problem must suit."""
+        return Requirements()
 
-    def _function_to_check(self) -> Any:
-        """The user's function of (t, n) inside the policy, to be checked for overflow; or None."""
-        return None
+    def _check_step(self, state: Any, arm: int, reward: float) -> None:
+        """Refuse a live step that is in range, but that the policy cannot learn from."""
+
+    def _inner_state(self, state: Any) -> Any:
+        """The state from which the policy that this one `wraps` chooses."""
+        return state
+
+
+def _paired(arms: Numbers, rewards: Numbers) -> Iterable[tuple[ArrayLike, ArrayLike]]:
+    if np.ndim(arms) != 1 or np.shape(arms) != np.shape(rewards):
+        raise InputError("a batch needs a list of arms, and a list of as many rewards")
+    return zip(arms, rewards, strict=True)
 
 
 @pytree
@@ -229,28 +277,10 @@ def suited(policy: AnyPolicy, arms: Arms) -> Policy:
     return as_policy(as_policy(policy).suited_to(arms))
 
 
-def seeded(policy: AnyPolicy, state: Any, key: Array) -> Any:
-    """The state that an engine starts from: `seeded` is optional too."""
-    return call_with_key(policy.seeded, state, key) if hasattr(policy, "seeded") else state
-
-
-def at_round(policy: AnyPolicy, state: Any, t: Array, pulls: Array) -> Any:
-    """The state from which a policy chooses in an environment: `at_round` is optional too."""
-    return policy.at_round(state, t, pulls) if hasattr(policy, "at_round") else state
-
-
 def wrapped_field(policy: AnyPolicy) -> str | None:
     """The field that `wraps` names. A user's own `wraps` may mean something else."""
     field = offered(policy, "wraps")
-    return field if isinstance(field, str) and hasattr(policy, field) else None
-
-
-def inner_state(policy: AnyPolicy, state: Any) -> Any:
-    """The state of the policy that chooses, inside any that `wraps` another."""
-    if not (field := wrapped_field(policy)):
-        return state
-    state = policy.inner_state(state) if hasattr(policy, "inner_state") else state
-    return inner_state(getattr(policy, field), state)
+    return field if isinstance(field, str) and field in dir(policy) else None
 
 
 def layers_of_policy(policy: AnyPolicy) -> list[AnyPolicy]:
@@ -261,11 +291,43 @@ def layers_of_policy(policy: AnyPolicy) -> list[AnyPolicy]:
 
 def unwrapped(policy: AnyPolicy) -> Any:
     """The policy that chooses, inside any that `wraps` another."""
-    field = wrapped_field(policy)
-    return unwrapped(getattr(policy, field)) if field else policy
+    return layers_of_policy(policy)[-1]
 
 
-@compiled_when_live
+def inner_state(policy: AnyPolicy, state: Any) -> Any:
+    """The state of the policy that chooses, inside any that `wraps` another."""
+    for layer in layers_of_policy(policy):
+        state = as_policy(layer)._inner_state(state)
+    return state
+
+
+def describe(part: object) -> str:
+    """Write a policy's name and settings on one line, with seven digits of each number."""
+    if isinstance(part, Formula):
+        constants = (f"; {name}={describe(x)}" for name, x in sorted(part.constants.items()))
+        return "'" + "".join([*part.text.split(), *constants]) + "'"
+    if isinstance(part, jax.tree_util.Partial):
+        return describe(part.func)
+    if dataclasses.is_dataclass(part):
+        shown = {x.name: getattr(part, x.name) for x in dataclasses.fields(part) if x.repr}
+        settings = (f"{name}={describe(x)}" for name, x in shown.items() if x is not None)
+        return f"{type(part).__name__}({', '.join(settings)})"
+    if isinstance(part, np.ndarray | np.generic | Array) and part.dtype.kind in "biuf":
+        return describe(part.tolist())
+    if isinstance(part, tuple | list):
+        return f"({', '.join(map(describe, part))})"
+    if isinstance(part, bool | str):
+        return str(part)
+    if isinstance(part, int | float):
+        return f"{part:.7g}"
+    return part.__name__ if inspect.isroutine(part) else type(part).__name__
+
+
+def label_of(policy: AnyPolicy) -> str | None:
+    """The label for the policy's states, unless its numbers are traced."""
+    return None if is_traced(policy) else describe(policy)
+
+
 def fair_argmax(scores: Array, key: Array) -> Array:
     """An arm drawn uniformly from those with exactly the largest score.
 
@@ -274,17 +336,25 @@ def fair_argmax(scores: Array, key: Array) -> Array:
         key: One JAX random key, which decides a tie.
 
     Returns:
-        The arm, as one integer counted from 0; or -1 if any score is NaN.
+        The arm, as one integer counted from 0. Under `jit`, it is -1 if any score is NaN.
+
+    Raises:
+        InputError: If a score is NaN, outside `jit`.
 
     Examples:
         >>> import jax
         >>> print(fair_argmax(jax.numpy.array([0.2, 0.7, 0.1]), jax.random.key(0)))
         1
     """
+    return require_choice(_fair_argmax(scores, key))
+
+
+@compiled_when_live
+def _fair_argmax(scores: Array, key: Array) -> Array:
     return argmax_by_word(scores, random_words(key)[0])
 
 
-def require_rewards_in(arms: Arms, low: Any, high: Any, who: str) -> None:
+def require_rewards_in(arms: Arms, low: ArrayLike, high: ArrayLike, who: str) -> None:
     """Refuse arms whose rewards can leave [low, high], and say how to bring them inside."""
     least, most = arms.support
     if is_traced((least, most, low, high)):
@@ -299,3 +369,16 @@ def require_rewards_in(arms: Arms, low: Any, high: Any, who: str) -> None:
         f"{who} needs rewards in [{low:g}, {high:g}], but these arms pay in [{least:g}, {most:g}]: "
         + (remedy if bounded and (low, high) == (0, 1) else "choose a family that fits them")
     )
+
+
+def require_family_fits(family: Family, arms: Arms) -> None:
+    """Refuse arms whose rewards the family cannot take, or that are not as many as its numbers."""
+    needs = Requirements.of(family)
+    require_rewards_in(arms, needs.low, needs.high, needs.who)
+    # Another family's arrays may be tables of its own.
+    for leaf in jax.tree.leaves(family) if offered(family, "score_series") else ():
+        if np.shape(leaf) not in ((), (1,), (len(arms),)):
+            raise InputError(
+                f"the {type(family).__name__} family has numbers of shape {np.shape(leaf)}: give "
+                f"one for all the arms, or one for each of the {len(arms)}"
+            )

@@ -1,38 +1,32 @@
 """Indices in closed form that are not cases of kl-UCB: they read variances, or the other arms."""
 
 import math
-from typing import Any
+from typing import final
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import positive, require
 from klx._errors import InputError
 from klx._kernels.over_arms import smallest, sum_over, untried_or
-from klx._pytree import pytree
+from klx._pytree import Range, pytree, setting
 from klx.arms import Arms
 from klx.exploration import formula
-from klx.exploration.calling import Exploration, evaluate
+from klx.exploration.calling import Exploration
 from klx.families import Family, Gaussian
+from klx.policies.base import require_family_fits
 from klx.policies.indexed import IndexPolicy
-from klx.policies.live import compiled_when_live
-from klx.policies.optimistic import (
-    KLUCB,
-    WithG,
-    as_exploration,
-    as_family,
-    kl_ucb,
-    require_family_fits,
-)
-from klx.policies.statistics import Statistics
+from klx.policies.live import Requirements, compiled_when_live
+from klx.policies.optimistic import KLUCB, POSITIVE, as_exploration, as_family, kl_ucb
+from klx.policies.statistics import Counts, Statistics, exploration_at
 
 
 def _log_t_over_n(state: Statistics) -> Array:
     return jnp.log(jnp.maximum(state.t, 1).astype(state.n.dtype)) / state.n
 
 
+@final
 @pytree
 class UCBTuned(IndexPolicy):
     """What `ucb_tuned` returns."""
@@ -42,10 +36,11 @@ class UCBTuned(IndexPolicy):
         variance = jnp.minimum(0.25, state.variance + jnp.sqrt(2 * radius))
         return state.mean + jnp.sqrt(radius * variance)
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "UCB-Tuned"
+    def _requirements(self) -> Requirements:
+        return Requirements("UCB-Tuned", 0, 1)
 
 
+@final
 @pytree
 class UCBV(IndexPolicy):
     """What `ucb_v` returns."""
@@ -54,10 +49,11 @@ class UCBV(IndexPolicy):
         radius = _log_t_over_n(state)
         return state.mean + jnp.sqrt(2 * state.variance * radius) + 3 * radius
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "UCB-V"
+    def _requirements(self) -> Requirements:
+        return Requirements("UCB-V", 0, 1)
 
 
+@final
 @pytree
 class MOSS2011(IndexPolicy):
     """What `moss_2011` returns."""
@@ -69,11 +65,12 @@ class MOSS2011(IndexPolicy):
         return state.mean + jnp.sqrt(g / state.n)
 
 
+@final
 @pytree
 class AdaUCB(IndexPolicy):
     """What `ada_ucb` returns."""
 
-    variance: ArrayLike
+    variance: ArrayLike = setting(low=0, open_low=True, many=True)
 
     @compiled_when_live
     def indices(self, state: Statistics) -> Array:
@@ -86,22 +83,27 @@ class AdaUCB(IndexPolicy):
         require_family_fits(Gaussian(self.variance), arms)
 
 
+@final
 @pytree
-class CHK(WithG, IndexPolicy):
+class CHK(IndexPolicy):
     """What `chk` returns."""
 
     g: Exploration
 
     def indices(self, state: Statistics) -> Array:
-        g = evaluate(self.g, state.t, state.n, state.horizon, state.arms, state.n)
+        g = exploration_at(self.g, state)
         index = state.mean + jnp.sqrt(state.variance) * jnp.sqrt(jnp.expm1(2 * g / state.n))
         return jnp.where(state.pulls < 3, jnp.inf, index)
 
-    def _untried_or(self, state: Statistics, arm: Array) -> Array:
-        return untried_or(state.pulls_made > jnp.minimum(smallest(state.pulls_made), 2), arm)
+    def _first_pull(self, statistics: Counts, otherwise: Array) -> Array:
+        pulls = statistics._pulls_ever
+        return untried_or(pulls > jnp.minimum(smallest(pulls), 2), otherwise)
+
+    def _requirements(self) -> Requirements:
+        return Requirements(function=self.g)
 
 
-def _variance_bound(family: Family | None, who: str) -> Any:
+def _variance_bound(family: Family | None, who: str) -> ArrayLike:
     family = as_family(Gaussian() if family is None else family)
     if (variance := offered(family, "variance_bound")) is None:
         raise InputError(
@@ -183,9 +185,8 @@ def moss_2011() -> MOSS2011:
 def ada_ucb(family: Family | None = None) -> AdaUCB:
     """mean + sqrt(2 σ² log(y sqrt(log y)) / n), with y = e + T / Σ_j min(n, sqrt(n n_j)).
 
-    This is the index of AdaUCB; the constants are not checked against the paper. Here mean is an
-    arm's mean reward so far, n its number of pulls, and T the horizon. The sum is over all the arms
-    j, and n_j is the number of pulls of arm j.
+    This is the index of AdaUCB. Here mean is an arm's mean reward so far, n its number of pulls,
+    and T the horizon. The sum is over all the arms j, and n_j is the number of pulls of arm j.
 
     Args:
         family: A family that bounds the variance σ². It is the variance of a Gaussian family, or
@@ -220,7 +221,6 @@ def ocucb_n(eta: ArrayLike = 2.0, rho: ArrayLike = 1.0, family: Family | None = 
 
     Returns:
         The index policy. It is kl-UCB with a Gaussian kl, and a formula with `eta` and `rho`.
-            Tuning moves them as that formula's constants, so it may take ρ past 1.
 
     Examples:
         >>> state = Statistics.of_coins(pulls=[90, 10], successes=[45, 5], horizon=1000)
@@ -233,8 +233,7 @@ def ocucb_n(eta: ArrayLike = 2.0, rho: ArrayLike = 1.0, family: Family | None = 
     """
     total = "n^(1 - rho) * sum_arms(min(n^rho, n_j^rho))"
     text = f"eta * log(max(e, log(t), t * log(t) / ({total})))"
-    g = formula(text, eta=positive(eta, "eta"), rho=rho)
-    require(g.constants["rho"], lambda x: (x >= 0) & (x <= 1), "rho must be between 0 and 1")
+    g = formula(text, eta=eta, rho=rho).within(eta=POSITIVE, rho=Range(0, 1))
     return kl_ucb(g, Gaussian(_variance_bound(family, "OCUCB-n")))
 
 

@@ -1,62 +1,53 @@
 """Policies that use all of an arm's empirical law on [0, 1], and not only its mean."""
 
 import dataclasses
-from typing import Any
+from typing import final
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
-from klx._checks import positive, whole_number
+from klx._kernels import sampling
 from klx._kernels.ball import log_headroom
 from klx._kernels.kinf import divergences
-from klx._kernels.over_arms import if_any
-from klx._pytree import assign, pytree, static
-from klx.arms import Arms
-from klx.arms.base import is_prior
+from klx._kernels.over_arms import if_any, total
+from klx._pytree import pytree, setting, static
+from klx.arms import Arms, Bernoulli, Discrete
+from klx.arms.laws import kind_of, law_of
 from klx.exploration import formula, log_budget
-from klx.exploration.calling import Exploration, evaluate
+from klx.exploration.calling import Exploration
 from klx.policies.base import Policy
-from klx.policies.indexed import LargestIndex
-from klx.policies.live import compiled_when_live
-from klx.policies.optimistic import WithG, as_exploration, kl_ucb
-from klx.policies.statistics import Histogram
+from klx.policies.indexed import IndexPolicy, ScoringPolicy
+from klx.policies.live import Requirements, compiled_when_live
+from klx.policies.optimistic import as_exploration, kl_ucb
+from klx.policies.statistics import Histogram, exploration_at
 
 _POINTS = 32
 _MOST_POINTS = 1024
+_UNIT_REWARDS = Requirements("an empirical policy", 0, 1)
+# The chances of NPTS are a mean of so many numbers in [0, 1], so their standard error is 0.002.
+_DRAWS = 2**16
 
 
-class WithHistogram(Policy):
+@pytree
+class _HistogramPolicy(ScoringPolicy):
     """A policy whose state is a `Histogram` of so many points."""
 
-    points: int | None
+    points: int | None = setting(low=2, high=_MOST_POINTS, whole=True, static=True)
 
-    def __post_init__(self) -> None:
-        if self.points is not None:
-            assign(self, points=whole_number(self.points, "points", 2, _MOST_POINTS))
-
-    def suited_to(self: Any, arms: Any) -> Policy:
-        law = offered(arms, "reward_law")
-        if self.points is None and law == "bernoulli":
+    def suited_to(self, arms: Arms) -> Policy:
+        if self.points is None and kind_of(arms) is Bernoulli:
             return dataclasses.replace(self, points=2)
-        if self.points is None and law == "discrete" and not is_prior(arms):
-            return dataclasses.replace(self, points=min(max(len(arms.values), 2), _MOST_POINTS))
+        if self.points is None and isinstance(law := law_of(arms), Discrete):
+            return dataclasses.replace(self, points=min(max(len(law.values), 2), _MOST_POINTS))
         return self
 
-    def init(self, arms: int, horizon: ArrayLike) -> Histogram:
+    def _empty(self, arms: int, horizon: ArrayLike) -> Histogram:
         return Histogram.empty(arms, self.points or _POINTS, horizon)
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "an empirical policy"
-
-
-class _EmpiricalPolicy(WithHistogram, LargestIndex):
-    """An index policy whose state is a `Histogram`. A subclass gives `indices`."""
-
-
-def _radii(g: Exploration, state: Histogram) -> Array:
-    return evaluate(g, state.t, state.n, state.horizon, len(state.pulls), state.n) / state.n
+    def _requirements(self) -> Requirements:
+        return _UNIT_REWARDS
 
 
 def _log_headrooms(state: Histogram, radii: Array) -> Array:
@@ -64,63 +55,103 @@ def _log_headrooms(state: Histogram, radii: Array) -> Array:
     return log_headroom(state.values[:, None], state.p, radii)
 
 
+@final
 @pytree
-class EmpiricalKLUCB(WithG, _EmpiricalPolicy):
+class EmpiricalKLUCB(_HistogramPolicy, IndexPolicy):
     """What `empirical_kl_ucb` returns."""
 
     g: Exploration
-    points: int | None = static()
 
     def suited_to(self, arms: Arms) -> Policy:
         # On rewards of 0 and 1 the two indices are one number, and kl-UCB has faster engines.
-        is_binary = self.points is None and offered(arms, "reward_law") == "bernoulli"
-        as_kl_ucb = offered(self, "_as_bernoulli_kl_ucb")
-        return as_kl_ucb() if is_binary and as_kl_ucb else super().suited_to(arms)
-
-    def _as_bernoulli_kl_ucb(self) -> Policy:
-        return kl_ucb(self.g)
+        is_binary = self.points is None and kind_of(arms) is Bernoulli
+        return kl_ucb(self.g) if is_binary else super().suited_to(arms)
 
     @compiled_when_live
     def indices(self, state: Histogram) -> Array:
         return -jnp.expm1(-self._scores(state))
 
-    def _scores(self, state: Histogram) -> Array:
-        return -_log_headrooms(state, _radii(self.g, state))
+    def _scores(self, state: Histogram, key: Array | None = None) -> Array:
+        return -_log_headrooms(state, exploration_at(self.g, state) / state.n)
+
+    def _requirements(self) -> Requirements:
+        return _UNIT_REWARDS._replace(function=self.g)
 
 
+@final
 @pytree
-class KLUCBSwitch(WithG, _EmpiricalPolicy):
+class KLUCBSwitch(_HistogramPolicy, IndexPolicy):
     """What `kl_ucb_switch` and `kl_ucb_switch_anytime` return."""
 
     g: Exploration
-    exponent: ArrayLike
+    exponent: ArrayLike = setting(low=0, open_low=True, what="the exponent")
     anytime: bool = static()
-    points: int | None = static()
 
     @compiled_when_live
     def indices(self, state: Histogram) -> Array:
         return 1 + self._scores(state)
 
-    def _scores(self, state: Histogram) -> Array:
-        radii = _radii(self.g, state)
-        budget = (state.t if self.anytime else state.horizon) / len(state.pulls)
+    def _scores(self, state: Histogram, key: Array | None = None) -> Array:
+        radii = exploration_at(self.g, state) / state.n
+        budget = (state.t if self.anytime else state.horizon) / state.arms
         # The power is nudged up, so that 32^(1/5) is not rounded below 2.
         early = state.n <= budget**self.exponent * (1 + 2 * jnp.finfo(radii.dtype).eps)
         empirical = if_any(early, lambda: -jnp.exp(_log_headrooms(state, radii)), radii)
         return jnp.where(early, empirical, state.mean + jnp.sqrt(radii / 2) - 1)
 
+    def _requirements(self) -> Requirements:
+        return _UNIT_REWARDS._replace(function=self.g)
 
+
+@final
 @pytree
-class EmpiricalIMED(_EmpiricalPolicy):
+class EmpiricalIMED(_HistogramPolicy, IndexPolicy):
     """What `empirical_imed` returns. Its indices are negated, so that the largest is played."""
-
-    points: int | None = static()
 
     @compiled_when_live
     def indices(self, state: Histogram) -> Array:
         best = jnp.max(state.mean)
         kinf = divergences(state.values[:, None], state.p, best[None])
         return -(state.n * jnp.where(state.mean == best, 0, kinf) + jnp.log(state.n))
+
+
+@final
+@pytree
+class NPTS(_HistogramPolicy):
+    """What `npts` returns."""
+
+    _tie_word = sampling.SPARE
+    _has_prior = True
+
+    @compiled_when_live
+    def choice_chances(self, state: Histogram) -> Array:
+        """Estimate the chance that `select` pulls each arm, with a standard error under 0.002."""
+
+        def given_draws(key: Array) -> Array:
+            # An arm wins if the upper bound's weight, an exponential draw, is large enough.
+            lost, weights = _dirichlet_draws(state, key)
+            shortfall = lost / total(weights)
+            least, second = jnp.sort(jnp.append(shortfall, 1))[:2]
+            needed = lost / jnp.where(shortfall == least, second, least) - total(weights[:-1])
+            return jnp.where(lost == 0, 1, jnp.exp(-jnp.maximum(needed, 0)))
+
+        keys = jax.random.split(jax.random.key(0, impl="philox4x32"), _DRAWS)
+        wins = jax.lax.map(given_draws, keys, batch_size=256).sum(axis=0)
+        return wins / wins.sum()
+
+    def _scores(self, state: Histogram, key: Array) -> Array:
+        lost, weights = _dirichlet_draws(state, key)
+        return -(lost / total(weights))
+
+
+def _dirichlet_draws(state: Histogram, key: Array) -> tuple[Array, Array]:
+    """Draw each arm's sum of weight × (1 - reward), and its weights. The last is that of the 1."""
+    # Flat Dirichlet weights are exponential draws over their sum, and those of the rewards that
+    # are equal add up to one gamma draw.
+    counts = state.weights.total
+    shapes = jnp.concatenate([counts, jnp.ones_like(counts[:1])])
+    weights = sampling.any_gammas(sampling.typed(key), shapes.ravel()).reshape(shapes.shape)
+    return total((1 - state.values)[:, None] * weights[:-1]), weights
 
 
 def empirical_kl_ucb(
@@ -159,7 +190,7 @@ def empirical_kl_ucb(
         Confidence Bounds for Optimal Sequential Allocation", Annals of Statistics 41(3), 2013.
         arXiv:1210.1136.
     """
-    return EmpiricalKLUCB(as_exploration(g), points)
+    return EmpiricalKLUCB(points, as_exploration(g))
 
 
 def empirical_kl_ucb_plus(points: int | None = None) -> EmpiricalKLUCB:
@@ -230,7 +261,7 @@ def kl_ucb_switch(
         Journal of Machine Learning Research 23(179), 2022. arXiv:1805.05071, 2018.
     """
     g = as_exploration(log_budget() if g is None else g)
-    return KLUCBSwitch(g, positive(exponent, "the exponent"), False, points)
+    return KLUCBSwitch(points, g, exponent, anytime=False)
 
 
 def kl_ucb_switch_anytime(
@@ -268,7 +299,7 @@ def kl_ucb_switch_anytime(
         Journal of Machine Learning Research 23(179), 2022. arXiv:1805.05071, 2018.
     """
     g = as_exploration(formula("log+(t / (K * n) * (1 + log+(t / (K * n))^2))") if g is None else g)
-    return KLUCBSwitch(g, positive(exponent, "the exponent"), True, points)
+    return KLUCBSwitch(points, g, exponent, anytime=True)
 
 
 def empirical_imed(points: int | None = None) -> EmpiricalIMED:
@@ -298,3 +329,30 @@ def empirical_imed(points: int | None = None) -> EmpiricalIMED:
         Semi-Bounded Rewards", Journal of Machine Learning Research 16(113), 2015.
     """
     return EmpiricalIMED(points)
+
+
+def npts(points: int | None = None) -> NPTS:
+    """The largest mean of an arm's rewards and one more of 1, under flat Dirichlet weights.
+
+    This is non-parametric Thompson sampling, for rewards in [0, 1]. The weights are drawn anew in
+    each round. No arm is owed a first pull, since an untried arm has the mean 1.
+
+    Args:
+        points: The most distinct rewards that are kept exactly, as in `empirical_kl_ucb`. Past that
+            number, each reward is split between its neighbours on an even grid.
+
+    Returns:
+        The policy.
+
+    Examples:
+        >>> import jax
+        >>> policy = npts()
+        >>> state = policy.update(policy.init(arms=2, horizon=100), 0, 0.5)
+        >>> print(policy.select(state, jax.random.key(0)))
+        1
+
+    References:
+        C. Riou and J. Honda, "Bandit Algorithms Based on Thompson Sampling for Bounded Reward
+        Distributions", Algorithmic Learning Theory (ALT), 2020.
+    """
+    return NPTS(points)

@@ -1,253 +1,356 @@
 """Wrappers that make a policy forget old rewards, for arms whose means change."""
 
+import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import as_floats, is_traced, require, traced_count, whole_number
+from klx._checks import is_traced, whole_number
 from klx._errors import InputError, too_fine
 from klx._kernels import ring
-from klx._kernels.over_arms import entry, total, with_pull
+from klx._kernels.over_arms import entry, marked, total, with_pull
 from klx._kernels.splits import strongest_split
+from klx._kernels.window import Window, empty_window, pushed
 from klx._numerics import select
-from klx._pytree import pytree, static
+from klx._pytree import assign, pytree, setting, static
 from klx.arms import Arms
-from klx.policies.base import AnyPolicy, Policy, layers_of_policy, require_rewards_in, suited
-from klx.policies.live import checked_update, compiled_when_live, live_clock, one_pull
+from klx.policies.base import (
+    AnyPolicy,
+    Policy,
+    label_of,
+    layers_of_policy,
+    require_rewards_in,
+    suited,
+)
+from klx.policies.indexed import ScoringPolicy, certain_or
+from klx.policies.live import (
+    Progress,
+    Requirements,
+    State,
+    checked_choice,
+    checked_clock,
+    checked_update,
+    compiled_when_live,
+)
 from klx.policies.rescaling import Rescaled
-from klx.policies.scoring import Scoring, statistics_in, with_statistics
+from klx.policies.statistics import (
+    CountingState,
+    Histogram,
+    Statistics,
+    statistics_in,
+    with_statistics,
+)
 
 # Each round's product is rounded, and in float32 this many roundings can add up to 1 in 1,000.
 _FLOAT32_MEMORY = 20_000
 
+# The statistics after a reward, and the wrapper's own memory.
+_Learnt = tuple[Statistics | Histogram, Any]
+
 
 @pytree
-class ForgetfulState:
-    """The inner policy's state, whose t counts every reward, and what it takes to forget.
+class ForgetfulState(State):
+    """The inner policy's state, whose t counts every reward, and what it takes to forget."""
 
-    `reach` has the least and the greatest reward, between which a rounded mean is kept. `seen`
-    counts each arm's rewards, the forgotten ones too.
-    """
-
-    inner: Any
-    reach: tuple[Array, Array]
-    seen: Array
+    inner: CountingState
+    reach: tuple[Array, Array]  # the least and the greatest reward, which bound a rounded mean
+    seen: Array  # each arm's rewards, the forgotten ones too
+    rounds: Array  # the rounds that have been heard from
     memory: Any = None
-    clock: Any = None  # the rounds played and the pulls made, if `at_round` has told them
+    clock: tuple[Array, Array] | None = None  # the rounds played and the pulls made, by `at_round`
 
     @property
-    def statistics(self) -> Any:
+    def statistics(self) -> Statistics | Histogram:
         return statistics_in(self.inner)
 
-    @property
-    def rounds(self) -> Array:
-        return self.statistics.t if self.clock is None else self.clock[0]
+    def _progress(self) -> Progress:
+        t = self.rounds if self.clock is None else self.clock[0]
+        return Progress(len(self.seen), t, self.statistics.horizon, self.clock is not None)
 
 
+@pytree
 class _Forgetful(Policy):
-    """Shows the inner policy a state that has forgotten, with the t that `_age` gives."""
+    """Shows the inner policy statistics that have forgotten, with the t that `_age` gives."""
 
-    policy: Any
+    policy: ScoringPolicy
+    wraps = "policy"
 
     def init(self, arms: int, horizon: ArrayLike) -> ForgetfulState:
+        inner = self.policy._empty(arms, horizon)
+        statistics, memory = self._start(statistics_in(inner))
         reach = jnp.full((), jnp.inf, float), jnp.full((), -jnp.inf, float)
-        return ForgetfulState(self.policy.init(arms, horizon), reach, jnp.zeros(arms, jnp.int32))
+        counts = jnp.zeros(statistics.arms, jnp.int32), jnp.int32(0)
+        inner = with_statistics(inner, statistics)
+        return ForgetfulState(inner, reach, *counts, memory, _label=label_of(self))
+
+    @checked_choice
+    def select(self, state: ForgetfulState, key: Array) -> Array:
+        chosen, forced = self.policy.select(self._inner_state(state), key), self._forced(state)
+        chosen = jnp.where((forced >= 0) & (chosen >= 0), forced, chosen)
+        return jnp.where(self._is_sound(state), chosen, -1)
+
+    def update(self, state: ForgetfulState, arm: ArrayLike, reward: ArrayLike) -> ForgetfulState:
+        return self._observe(state, arm, reward, True, True)
 
     def seeded(self, state: ForgetfulState, key: Array) -> ForgetfulState:
         return dataclasses.replace(state, inner=self.policy.seeded(state.inner, key))
 
     def at_round(self, state: ForgetfulState, t: ArrayLike, pulls: ArrayLike) -> ForgetfulState:
-        return dataclasses.replace(state, clock=live_clock(t, pulls, state.seen))
+        return dataclasses.replace(state, clock=checked_clock(t, pulls, state.seen))
 
-    def inner_state(self, state: ForgetfulState) -> Any:
-        """The state from which the inner policy chooses."""
-        statistics = state.statistics.within(*state.reach)
-        made = None if state.clock is None else statistics.pulls + (state.clock[1] - state.seen)
-        statistics = dataclasses.replace(statistics, t=self._age(state), made=made)
-        return with_statistics(state.inner, statistics)
-
-    @compiled_when_live
-    def select(self, state: ForgetfulState, key: Array) -> Array:
-        return self._if_sound(self.policy.select(self.inner_state(state), key))
-
-    @checked_update
-    def update(self, state: ForgetfulState, arm: ArrayLike, reward: ArrayLike) -> ForgetfulState:
-        low, high = state.reach
-        arm, reward = one_pull(arm, reward, len(state.statistics.pulls), low.dtype)
-        reward = self.policy._as_counted(state.inner, reward)
-        statistics, memory = self._learn(state.statistics, state.memory, arm, reward)
-        reach = jnp.minimum(low, reward), jnp.maximum(high, reward)
-        inner = with_statistics(state.inner, statistics)
-        return ForgetfulState(inner, reach, with_pull(state.seen, arm), memory)
-
-    def suited_to(self: Any, arms: Arms) -> Policy:
+    def suited_to(self, arms: Arms) -> Policy:
         return dataclasses.replace(self, policy=suited(self.policy, arms))
 
     def check(self, arms: Arms, horizon: int) -> None:
         self.policy.check(arms, horizon)
 
-    def _rewards_taken(self) -> tuple[Any, Any, str]:
-        return self.policy._rewards_taken()
+    # These are offered if the inner policy offers them.
+    choice_chances = property(lambda self: offered(self.policy, "choice_chances") and self._chances)
+    select_several = property(lambda self: offered(self.policy, "select_several") and self._several)
 
-    def _if_sound(self, choice: Array) -> Array:
-        """The choice; or -1, which fails the run, if a traced setting is out of its range."""
-        return choice
+    @compiled_when_live
+    def _chances(self, state: ForgetfulState) -> Array:
+        chances = offered(self.policy, "choice_chances")(self._inner_state(state))
+        return jnp.where(self._is_sound(state), certain_or(self._forced(state), chances), jnp.nan)
 
-    def _age(self, state: ForgetfulState) -> Array:
+    @functools.partial(checked_choice, static=("count",))
+    def _several(self, state: ForgetfulState, key: Array, count: int) -> Array:
+        chosen = self.policy.select_several(self._inner_state(state), key, count)
+        return jnp.where(self._is_sound(state), chosen, -1)
+
+    @checked_update
+    def _observe(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> ForgetfulState:
+        reward = self.policy._as_counted(state.inner, reward)
+        statistics, memory = self._learn(state, arm, reward, arrived, opens_round)
+        reach = jnp.minimum(state.reach[0], reward), jnp.maximum(state.reach[1], reward)
+        inner = with_statistics(state.inner, statistics)
+        after = inner, reach, with_pull(state.seen, arm), state.rounds + opens_round
+        if arrived is not True:
+            after = marked(arrived, after, (state.inner, state.reach, state.seen, state.rounds))
+        return ForgetfulState(*after, memory)
+
+    def _inner_state(self, state: ForgetfulState) -> CountingState:
+        statistics = state.statistics._within(*state.reach)
+        pulls = state.seen if state.clock is None else state.clock[1]
+        made, ever = statistics.pulls + (pulls - state.seen), self._pulls_ever(pulls)
+        statistics = dataclasses.replace(statistics, t=self._age(state), _made=made, _ever=ever)
+        return with_statistics(state.inner, statistics)
+
+    def _requirements(self) -> Requirements:
+        return self.policy._requirements()
+
+    def _check_step(self, state: ForgetfulState, arm: int, reward: float) -> None:
+        self.policy._check_step(state.inner, arm, reward)
+
+    def _start(self, statistics: Statistics | Histogram) -> _Learnt:
+        """The first statistics and the first memory."""
         raise NotImplementedError
 
-    def _learn(self, statistics: Any, memory: Any, arm: Array, reward: Array) -> tuple[Any, Any]:
+    def _learn(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> _Learnt:
+        """The statistics if the reward has arrived, and the memory in either case."""
         raise NotImplementedError
 
+    def _age(self, state: ForgetfulState) -> Array:
+        """The t that g sees."""
+        raise NotImplementedError
 
-class _Fading(_Forgetful):
-    """Forgets little by little, and so can play several arms a round."""
+    def _pulls_ever(self, pulls: Array) -> Array | None:
+        """The pulls that say whether an arm is still owed a first one."""
+        return pulls
 
-    @property
-    def select_several(self) -> Any:
-        inner = offered(self.policy, "select_several")
-        return inner and (
-            lambda state, key, count: self._if_sound(inner(self.inner_state(state), key, count))
-        )
+    def _forced(self, state: ForgetfulState) -> Array:
+        """The arm that must be pulled whatever the inner policy chooses, or -1."""
+        return jnp.int32(-1)
+
+    def _is_sound(self, state: ForgetfulState) -> ArrayLike:
+        """False, which fails the run, if a traced setting is out of its range."""
+        return True
 
 
+@final
 @pytree
-class SlidingWindow(_Fading):
-    """What `sliding_window` returns."""
+class SlidingWindow(_Forgetful):
+    """What `sliding_window` returns. Its memory is a `Window`."""
 
-    policy: Any
-    window: Any
-    room: int = static()
-    wraps = "policy"
+    window: Array = setting(low=1, high=ring.LONGEST, whole=True, what="the window")
+    plays: int = setting(low=1, whole=True, static=True)
+    _room: int = static(repr=False)
 
-    def init(self, arms: int, horizon: ArrayLike) -> ForgetfulState:
-        memory = ring.empty((jnp.int32(0), jnp.zeros(())), self.room)
-        return dataclasses.replace(super().init(arms, horizon), memory=memory)
+    def update_round(self, state: ForgetfulState, arms: Any, rewards: Any) -> ForgetfulState:
+        if np.size(arms) > self.plays:
+            raise InputError(
+                f"this window has room for {self.plays} of a round's {np.size(arms)} rewards: "
+                f"give sliding_window plays={np.size(arms)}"
+            )
+        return super().update_round(state, arms, rewards)
 
-    def _if_sound(self, choice: Array) -> Array:
-        return jnp.where((self.window >= 1) & (self.window < self.room), choice, -1)
+    def _start(self, statistics: Statistics | Histogram) -> _Learnt:
+        return statistics, empty_window(statistics.arms, self.window, self._room, self.plays)
+
+    def _learn(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> _Learnt:
+        opens_round = jnp.logical_and(arrived, opens_round)
+        window, leaving = pushed(state.memory, jnp.where(arrived, arm, -1), reward, opens_round)
+        return state.statistics._slid(arm, reward, window, leaving), window
 
     def _age(self, state: ForgetfulState) -> Array:
-        return jnp.minimum(state.rounds, self.window)
+        return jnp.minimum(state._progress().t, self.window)
 
-    def _learn(self, statistics: Any, memory: Any, arm: Array, reward: Array) -> tuple[Any, Any]:
-        memory, oldest = ring.pushed(memory, (arm, reward), statistics.t, self.window)
-        return statistics.add(arm, reward).without(*oldest, statistics.t >= self.window), memory
+    def _is_sound(self, state: ForgetfulState) -> Array:
+        window: Window = state.memory
+        is_own = (self.window == window.length) & (self.window < self._room)
+        return is_own & (window.filled <= window.places)
 
 
+@final
 @pytree
-class Discounted(_Fading):
+class Discounted(_Forgetful):
     """What `discounted` returns."""
 
-    policy: Any
-    discount: Any
-    wraps = "policy"
-
-    def init(self, arms: int, horizon: ArrayLike) -> ForgetfulState:
-        state = super().init(arms, horizon)
-        inner = with_statistics(state.inner, state.statistics.scaled(1.0))
-        return dataclasses.replace(state, inner=inner)
+    discount: Array = setting(low=0, high=1, open_low=True, from_high=True, what="the discount")
 
     def check(self, arms: Arms, horizon: int) -> None:
         super().check(arms, horizon)
-        if is_traced(self.discount) or jnp.result_type(float) == jnp.float64:
+        self._check_precision(horizon)
+
+    def _check_precision(self, horizon: ArrayLike) -> None:
+        if is_traced((self.discount, horizon)) or jnp.result_type(float) == jnp.float64:
             return
         if horizon > _FLOAT32_MEMORY and 0 < (1 - self.discount) * _FLOAT32_MEMORY < 1:
             raise too_fine(f"the discount is within 1/{_FLOAT32_MEMORY:,} of 1")
 
-    def _if_sound(self, choice: Array) -> Array:
-        return jnp.where((self.discount > 0) & (self.discount <= 1), choice, -1)
+    def _check_step(self, state: ForgetfulState, arm: int, reward: float) -> None:
+        super()._check_step(state, arm, reward)
+        self._check_precision(int(state.rounds) + 1)
+
+    def _start(self, statistics: Statistics | Histogram) -> _Learnt:
+        return dataclasses.replace(statistics, pulls=statistics.pulls.astype(float)), None
+
+    def _learn(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> _Learnt:
+        factor = jnp.where(opens_round, self.discount, 1).astype(float)
+        return state.statistics._discounted(arm, reward, factor), None
 
     def _age(self, state: ForgetfulState) -> Array:
-        return jnp.maximum(total(state.statistics.pulls), 1)
+        # The discounted count of the rounds played: the total count, if each gave one reward.
+        t, discount = state._progress().t, jnp.asarray(self.discount, float)
+        series = jnp.where(discount < 1, -jnp.expm1(t * jnp.log(discount)) / (1 - discount), t)
+        is_one_each = (state.rounds == t) & (state.statistics.t == t)
+        return jnp.maximum(jnp.where(is_one_each, total(state.statistics.pulls), series), 1)
 
-    def _learn(self, statistics: Any, memory: Any, arm: Array, reward: Array) -> tuple[Any, Any]:
-        return statistics.scaled(self.discount).add(arm, reward), None
+    def _is_sound(self, state: ForgetfulState) -> Array:
+        return (self.discount > 0) & (self.discount <= 1)
 
 
+@final
 @pytree
 class Restarting(_Forgetful):
     """What `restarting` returns. Its memory is the test's sums, the episode, and its start."""
 
-    policy: Any
-    wraps = "policy"
-
-    def init(self, arms: int, horizon: ArrayLike) -> ForgetfulState:
-        # A level for each doubling of the pulls, up to the longest run that the dtype serves.
-        levels = 31 if jnp.result_type(float) == jnp.float64 else 20
-        memory = jnp.zeros((levels, arms)), jnp.int32(1), jnp.int32(0)
-        return dataclasses.replace(super().init(arms, horizon), memory=memory)
-
-    @compiled_when_live
-    def select(self, state: ForgetfulState, key: Array) -> Array:
-        arms, horizon = len(state.statistics.pulls), state.statistics.horizon.astype(float)
-        share = jnp.sqrt(state.memory[1] * arms * jnp.log(horizon) / horizon)
-        period = jnp.clip(jnp.floor(arms / share), 1, 2**30)
-        # An integer division is not vectorised, and this one is exact.
-        t = state.rounds.astype(float)
-        turn = (t - period * jnp.floor((t + 0.5) / period)).astype(jnp.int32) - 1
-        chosen = self.policy.select(self.inner_state(state), key)
-        return jnp.where((turn >= 0) & (turn < arms) & (chosen >= 0), turn, chosen)
+    select_several = None
 
     def check(self, arms: Arms, horizon: int) -> None:
         if not is_traced(arms.support) and not all(map(math.isfinite, arms.support)):
             raise InputError("the GLR test needs bounded rewards: use a window or a discount")
-        require_rewards_in(arms, *self._rewards_taken())
+        require_rewards_in(arms, 0, 1, self._requirements().who)
         super().check(arms, horizon)
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "the Bernoulli GLR test"
+    def _requirements(self) -> Requirements:
+        return Requirements("the Bernoulli GLR test", 0, 1)
+
+    def _start(self, statistics: Statistics | Histogram) -> _Learnt:
+        # A level for each doubling of the pulls, up to the longest run that the dtype serves.
+        levels = 31 if jnp.result_type(float) == jnp.float64 else 20
+        return statistics, (jnp.zeros((levels, statistics.arms)), jnp.int32(1), jnp.int32(0))
+
+    def _learn(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> _Learnt:
+        (sums, episode, start), after = state.memory, state.statistics._added(arm, reward)
+        n = entry(after.pulls, arm)
+        sums, ratio = strongest_split(sums, arm, n, entry(after.total, arm))
+        has_changed = ratio > 1.5 * jnp.log(n.astype(float)) + jnp.log(after.horizon) / 2
+        restarted = episode + 1, state.rounds + opens_round
+        memory = sums, *select(has_changed, restarted, (episode, start))
+        memory = memory if arrived is True else marked(arrived, memory, state.memory)
+        return after._cleared(has_changed), memory
 
     def _age(self, state: ForgetfulState) -> Array:
-        return state.rounds - state.memory[2]
+        return state._progress().t - state.memory[2]
 
-    def _learn(self, statistics: Any, memory: Any, arm: Array, reward: Array) -> tuple[Any, Any]:
-        (table, *episode), after = memory, statistics.add(arm, reward)
-        n = entry(after.pulls, arm)
-        table, ratio = strongest_split(table, arm, n, entry(after.total, arm))
-        has_changed = ratio > 1.5 * jnp.log(n.astype(float)) + jnp.log(after.horizon) / 2
-        episode = select(has_changed, [episode[0] + 1, after.t], episode)
-        return after.cleared(has_changed), (table, *episode)
+    def _pulls_ever(self, pulls: Array) -> None:
+        """A restart owes each arm a first pull again."""
+
+    def _forced(self, state: ForgetfulState) -> Array:
+        arms, horizon = len(state.seen), state.statistics.horizon.astype(float)
+        share = jnp.sqrt(state.memory[1] * arms * jnp.log(horizon) / horizon)
+        period = jnp.clip(jnp.floor(arms / share), arms + 1, 2**30)
+        # An integer division is not vectorised, and this one is exact.
+        t = state._progress().t.astype(float)
+        turn = (t - period * jnp.floor((t + 0.5) / period)).astype(jnp.int32) - 1
+        return jnp.where(turn < arms, turn, -1)
 
 
 def forgets(policy: AnyPolicy) -> bool:
-    """Whether the policy, or one that it wraps, has a window, a discount or restarts."""
+    """Say whether the policy, or one that it wraps, has a window, a discount or restarts."""
     return any(isinstance(x, _Forgetful) for x in layers_of_policy(policy))
 
 
 def sized_for(policy: Policy, rewards_per_round: int) -> Policy:
-    """The policy, with room in its window for so many rewards from each round."""
-    return policy
+    """Give any window in the policy room for so many rewards from each round."""
+
+    def is_window(part: object) -> bool:
+        return isinstance(part, SlidingWindow)
+
+    def sized(window: SlidingWindow) -> SlidingWindow:
+        assign(window := copy.copy(window), plays=rewards_per_round)
+        return window
+
+    return jax.tree.map(lambda x: sized(x) if is_window(x) else x, policy, is_leaf=is_window)
 
 
-def _around(policy: AnyPolicy, wrap: Callable[[Any], Policy]) -> Policy:
-    """The wrapped policy. Any rescaling stays outside, so that what is kept is in [0, 1]."""
+def _around(policy: AnyPolicy, wrap: Callable[[ScoringPolicy], Policy]) -> Policy:
+    """Wrap the policy. Any rescaling stays outside, so that what is kept is in [0, 1]."""
     if isinstance(policy, Rescaled):
         return dataclasses.replace(policy, policy=_around(policy.policy, wrap))
-    if not isinstance(policy, Scoring) or not offered(policy, "_as_counted"):
+    name = type(policy).__name__
+    if not isinstance(policy, ScoringPolicy):
         raise InputError(
-            f"only an index policy or Thompson sampling can forget, and only in one way, not "
-            f"{type(policy).__name__}"
+            f"only an index policy or Thompson sampling can forget, and only in one way, not {name}"
         )
+    for method in ("init", "update", "at_round"):
+        if getattr(type(policy), method) is not getattr(ScoringPolicy, method):
+            raise InputError(f"{name} cannot forget, since forgetting would replace its {method}")
     return wrap(policy)
 
 
-def sliding_window(policy: AnyPolicy, window: ArrayLike, longest: int | None = None) -> Policy:
-    """The policy, shown only the last `window` rewards.
+def sliding_window(
+    policy: AnyPolicy, window: ArrayLike, longest: int | None = None, plays: int = 1
+) -> Policy:
+    """The policy, shown only the rewards of the last `window` rounds that have been heard from.
 
-    An arm that has none among them has an infinite index, and g sees min(t, window) as t. Where a
-    round gives one reward, these are the last `window` rounds.
+    An arm that has no reward among them has an infinite index, and g sees min(t, window) as t.
 
     Args:
         policy: An index policy, or Thompson sampling.
         window: A whole number, from 1 to 100,000.
         longest: A bound on the window, which is needed only if that is traced.
+        plays: In live use, the most rewards that `update_round` will be given at once.
 
     Returns:
         The policy that forgets. Its state has `statistics`.
@@ -263,21 +366,19 @@ def sliding_window(policy: AnyPolicy, window: ArrayLike, longest: int | None = N
         A. Garivier and E. Moulines, "On Upper-Confidence Bound Policies for Switching Bandit
         Problems", Algorithmic Learning Theory (ALT), 2011. arXiv:0805.3415.
     """
-    if is_traced(window):
-        window = traced_count(window, "the window")
-    else:
-        window = whole_number(window, "the window", 1, ring.LONGEST)
-        longest = max(window, longest or 1)
+    if not is_traced(window):
+        longest = max(whole_number(window, "the window", 1, ring.LONGEST), longest or 1)
     if longest is None:
         raise InputError("a traced window needs a bound that fixes the shapes: give longest=")
     room = ring.room_for(whole_number(longest, "longest", 1, ring.LONGEST))
-    return _around(policy, lambda inner: SlidingWindow(inner, jnp.int32(window), room))
+    return _around(policy, lambda inner: SlidingWindow(inner, window, plays, room))
 
 
 def discounted(policy: AnyPolicy, discount: ArrayLike) -> Policy:
-    """The policy, with every count and sum multiplied by `discount` before each reward is added.
+    """The policy, with every count and sum multiplied by `discount` for each round heard from.
 
-    g sees the total of the discounted counts as t.
+    g sees 1 + discount + ... + discount^(t - 1) as t. An arm whose count has fallen below 1e-12
+    has nothing remembered, and so has an infinite index.
 
     Args:
         policy: An index policy, or Thompson sampling.
@@ -297,11 +398,7 @@ def discounted(policy: AnyPolicy, discount: ArrayLike) -> Policy:
         A. Garivier and E. Moulines, "On Upper-Confidence Bound Policies for Switching Bandit
         Problems", Algorithmic Learning Theory (ALT), 2011. arXiv:0805.3415.
     """
-    factor = as_floats(discount, "the discount")
-    require(factor, lambda x: (x > 0) & (x <= 1), "the discount must be above 0 and at most 1")
-    if factor.ndim:
-        raise InputError("the discount must be one number")
-    return _around(policy, lambda inner: Discounted(inner, factor))
+    return _around(policy, lambda inner: Discounted(inner, discount))
 
 
 def restarting(policy: AnyPolicy) -> Policy:
@@ -313,8 +410,8 @@ def restarting(policy: AnyPolicy) -> Policy:
         s kl(a, c) + (n - s) kl(b, c) > log(n^1.5 sqrt(T)),
 
     where s runs over the last two multiples of each power of two. In episode k, with
-    P = floor(sqrt(K T / (k log T))), the rounds t with t mod P in 1..K pull that arm. g sees the
-    rounds since the pull whose reward caused the last restart as t.
+    P = max(floor(sqrt(K T / (k log T))), K + 1), the rounds t with t mod P in 1..K pull that arm.
+    g sees the rounds since the pull whose reward caused the last restart as t.
 
     Args:
         policy: An index policy, or Thompson sampling, for rewards in [0, 1].

@@ -1,7 +1,9 @@
-"""Index policies: pull each arm once, then always an arm with the largest index."""
+"""Policies that give each arm a score, and play the largest: index policies, and their base."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -9,35 +11,115 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import quote
+from klx._checks import quote, whole_number
 from klx._errors import InputError
-from klx._kernels.over_arms import is_largest
+from klx._kernels.over_arms import argmax_by_word, is_largest, largest_by_words, untried_or
 from klx._numerics import broadcast_floats
 from klx._pytree import as_pytree, pytree
-from klx.exploration.calling import call_by_name
-from klx.policies.base import AnyPolicy, inner_state, method_of, unwrapped
-from klx.policies.live import checked_update
-from klx.policies.scoring import Scoring
-from klx.policies.statistics import Statistics
+from klx._random import random_words
+from klx.arms import Arms
+from klx.exploration.calling import call_by_name, named_parameters
+from klx.policies.base import AnyPolicy, Policy, inner_state, label_of, method_of, unwrapped
+from klx.policies.live import (
+    Requirements,
+    checked_choice,
+    checked_update,
+    compiled_when_live,
+    labelled,
+)
+from klx.policies.statistics import (
+    CountingState,
+    Counts,
+    Statistics,
+    statistics_in,
+    with_statistics,
+)
+
+_INDEX_VARIABLES = ("mean", "variance", "n", "t", "T", "K")
 
 
-class LargestIndex(Scoring):
-    """Pulls each arm once, then one with the largest of `indices`. Its state has `add`."""
+class ScoringPolicy(Policy):
+    """Counts each arm's rewards, and plays the arm with the largest score.
 
-    indices: Callable[..., Array]
+    A subclass gives `_scores`. Unless it has a prior, it first pulls each arm once, and an arm with
+    no reward has an infinite score.
+    """
 
-    def _scored(self, state: Any, key: Array) -> tuple[Array, int]:
-        return scores_of(self, state), 0
+    # The first random word of a round's key that `_scores` does not use.
+    _tie_word: ArrayLike = 0
 
-    def _as_counted(self, state: Any, reward: Array) -> Array:
-        return reward
+    def init(self, arms: int, horizon: ArrayLike) -> Any:
+        """The state of a run in which no arm has been pulled."""
+        return labelled(self._empty(arms, horizon), label_of(self))
+
+    @checked_choice
+    def select(self, state: CountingState, key: Array) -> Array:
+        statistics = statistics_in(state)
+        scores = self._unseen_first(statistics, self._scores(statistics, key))
+        best = argmax_by_word(scores, random_words(key, self._tie_word)[0])
+        return self._first_pull(statistics, best)
 
     @checked_update
-    def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
-        return state.add(arm, reward)
+    def update(self, state: CountingState, arm: Array, reward: Array) -> Any:
+        after = statistics_in(state)._added(arm, self._as_counted(state, reward))
+        return with_statistics(state, after)
+
+    def at_round(self, state: CountingState, t: ArrayLike, pulls: ArrayLike) -> Any:
+        return with_statistics(state, statistics_in(state)._at_round(t, pulls))
+
+    @functools.partial(checked_choice, static=("count",))
+    def select_several(self, state: CountingState, key: Array, count: int) -> Array:
+        """Choose the arms with the largest indices or draws. Ties are broken at random.
+
+        Args:
+            state: What `init`, `update` or `at_round` returned.
+            key: One JAX random key.
+            count: The number of arms to choose.
+
+        Returns:
+            So many different arms, the largest first. Under `jit`, they are -1 if an index is NaN.
+        """
+        self._require_stock_select("select_several")
+        statistics = statistics_in(state)
+        count = whole_number(count, "the number of arms to choose", 1, statistics.arms)
+        scores = self._scores(statistics, key)
+        numbers = self._tie_word + jnp.arange(-(-count // 2), dtype=jnp.uint32)
+        words = jnp.concatenate(jax.vmap(random_words, (None, 0))(key, numbers))
+        statistics = dataclasses.replace(statistics, _made=statistics.pulls_made)
+        return largest_by_words(self._unseen_first(statistics, scores), words[:count])
+
+    def _empty(self, arms: int, horizon: ArrayLike) -> CountingState:
+        return Statistics.empty(arms, horizon)
+
+    def _scores(self, statistics: Any, key: Array | None) -> Array:
+        raise NotImplementedError
+
+    def _as_counted(self, state: Any, reward: Array) -> Array:
+        """The number that a reward adds to the statistics."""
+        return reward
+
+    @property
+    def _has_prior(self) -> bool:
+        return False
+
+    def _first_pull(self, statistics: Counts, otherwise: Array) -> Array:
+        """The arm that is owed a first pull, or else the given one."""
+        return otherwise if self._has_prior else untried_or(statistics._pulls_ever, otherwise)
+
+    def _unseen_first(self, statistics: Counts, scores: Array) -> Array:
+        """The scores, with infinity for the arms whose rewards are all pending or forgotten."""
+        if statistics._made is None or self._has_prior:
+            return scores
+        scores = jnp.asarray(scores, float)
+        finite = scores.clip(max=jnp.finfo(scores.dtype).max)
+        return jnp.where(statistics.pulls == 0, jnp.inf, finite)
+
+    def _require_stock_select(self, method: str) -> None:
+        if not offered(self, method):
+            raise InputError(f"{type(self).__name__} has its own select: give it its own {method}")
 
 
-class IndexPolicy(LargestIndex):
+class IndexPolicy(ScoringPolicy):
     """A policy that is a function of `Statistics`. A subclass gives `indices`, and no more.
 
     An index is a number for each arm. The policy pulls each arm once, in order, and from then on an
@@ -53,7 +135,7 @@ class IndexPolicy(LargestIndex):
         1
     """
 
-    def indices(self, state: Statistics) -> Array:
+    def indices(self, state: Any) -> Array:
         """Each arm's index. It is used once every arm has been pulled.
 
         Args:
@@ -64,10 +146,7 @@ class IndexPolicy(LargestIndex):
         """
         raise NotImplementedError
 
-    def init(self, arms: int, horizon: ArrayLike) -> Statistics:
-        """The `Statistics` of a run in which no arm has been pulled."""
-        return Statistics.empty(arms, horizon)
-
+    @compiled_when_live
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm.
 
@@ -85,24 +164,24 @@ class IndexPolicy(LargestIndex):
             >>> print(index(lambda mean: mean).choice_chances(state))
             [0.5 0.5]
         """
-        shares = shares_of_largest(self._unseen_first(state, scores_of(self, state)))
-        return after_first(self._untried_or(state, jnp.int32(-1)), shares)
+        self._require_stock_select("choice_chances")
+        shares = shares_of_largest(self._unseen_first(state, self._scores(state, None)))
+        return certain_or(self._first_pull(state, jnp.int32(-1)), shares)
+
+    def _scores(self, statistics: Any, key: Array | None) -> Array:
+        """Numbers in the order of the indices. They may keep apart indices that round alike."""
+        return self.indices(statistics)
 
 
 def shares_of_largest(scores: Array) -> Array:
-    """Equal chances for the arms with the largest score; NaN if a score is."""
+    """Give equal chances to the arms with the largest score; NaN if a score is."""
     best = is_largest(jnp.asarray(scores, float))
     return jnp.where(best.any(), best / best.sum(), jnp.nan)
 
 
-def after_first(first: Array, chances: Array) -> Array:
-    """Certainty for an arm that must have its first pull; if that is -1, the chances."""
-    return jnp.where(first >= 0, jnp.arange(len(chances)) == first, chances)
-
-
-def scores_of(policy: LargestIndex, state: Any) -> Array:
-    """Numbers in the order of the policy's indices: its finer scores, if it offers them."""
-    return (offered(policy, "_scores") or policy.indices)(state)
+def certain_or(arm: Array, chances: Array) -> Array:
+    """Give all the chance to this arm; or, if it is -1, return the chances."""
+    return jnp.where(arm >= 0, jnp.arange(len(chances)) == arm, chances)
 
 
 def shown_indices(policy: AnyPolicy, state: Any, pulls: Array) -> Array | None:
@@ -110,19 +189,17 @@ def shown_indices(policy: AnyPolicy, state: Any, pulls: Array) -> Array | None:
     inner, state = unwrapped(policy), inner_state(policy, state)
     if not (indices := method_of(inner, "indices")):
         return None
-    is_built_in = isinstance(inner, Scoring)
-    untried = (state.pulls == 0) & inner._needs_a_reward if is_built_in else pulls == 0
+    is_built_in = isinstance(inner, ScoringPolicy)
+    untried = (state.pulls == 0) & (not inner._has_prior) if is_built_in else pulls == 0
     return jnp.where(untried, jnp.inf, indices(state))
 
 
+@final
 @pytree
 class FunctionIndex(IndexPolicy):
     """What `index` returns."""
 
     f: Callable[..., ArrayLike]
-
-    def _function_to_check(self) -> Any:
-        return jax.tree_util.Partial(_size_of_index, self.f)
 
     def indices(self, state: Statistics) -> Array:
         t, T, K = broadcast_floats(state.t, state.horizon, state.arms)
@@ -132,8 +209,15 @@ class FunctionIndex(IndexPolicy):
 
         return jax.vmap(of_arm)(state.mean, state.variance, state.n)
 
+    def check(self, arms: Arms, horizon: int) -> None:
+        """Refuse nothing: an index that is NaN at the sampled mean may be sound at those played."""
+
+    def _requirements(self) -> Requirements:
+        return Requirements(function=jax.tree_util.Partial(_size_of_index, self.f))
+
 
 def index_at(f: Callable[..., ArrayLike], **values: Array) -> Array:
+    """Call an index function with the values that it names."""
     value = call_by_name(f, values, "the index function")
     if jnp.ndim(value) != 0:
         raise InputError(f"an index must be one number, not shape {jnp.shape(value)}")
@@ -173,4 +257,5 @@ def index(f: Callable[..., ArrayLike]) -> IndexPolicy:
     """
     if not callable(f):
         raise InputError(f"an index must be a function, not {quote(f)}")
+    named_parameters(f, _INDEX_VARIABLES, "the index function")
     return FunctionIndex(as_pytree(f))

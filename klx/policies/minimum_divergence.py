@@ -1,5 +1,8 @@
 """Honda and Takemura's policies, which weigh n kl(mean, best mean) and invert no kl."""
 
+import dataclasses
+from typing import final
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,13 +12,20 @@ from klx._checks import no_gradient
 from klx._kernels.over_arms import bernoulli_evidence, largest_for_all, next_queue, untried_or
 from klx._pytree import pytree
 from klx.exploration import log_ratio
-from klx.exploration.calling import Exploration, evaluate
+from klx.exploration.calling import Exploration
 from klx.families import Family
 from klx.families.base import mean_within
-from klx.policies.indexed import IndexPolicy
-from klx.policies.live import checked_update, compiled_when_live
-from klx.policies.optimistic import WithFamily, WithG, as_exploration, as_family
-from klx.policies.statistics import Statistics, failures
+from klx.policies.base import Policy, label_of
+from klx.policies.indexed import IndexPolicy, certain_or
+from klx.policies.live import (
+    Requirements,
+    checked_choice,
+    checked_update,
+    compiled_when_live,
+    is_pending,
+)
+from klx.policies.optimistic import as_exploration, as_family
+from klx.policies.statistics import Statistics, WithStatistics, exploration_at, failures
 
 
 def evidence_against(family: Family, state: Statistics) -> Array:
@@ -27,8 +37,9 @@ def evidence_against(family: Family, state: Statistics) -> Array:
     return state.n * jnp.where(mean == best, 0, family.kl(mean, best))
 
 
+@final
 @pytree
-class IMED(WithFamily, IndexPolicy):
+class IMED(IndexPolicy):
     """What `imed` returns. Its indices are negated, so that the largest is played."""
 
     family: Family
@@ -37,38 +48,54 @@ class IMED(WithFamily, IndexPolicy):
     def indices(self, state: Statistics) -> Array:
         return -(evidence_against(self.family, state) + jnp.log(state.n))
 
+    def _requirements(self) -> Requirements:
+        return Requirements.of(self.family)
+
 
 @pytree
-class DMEDState:
+class DMEDState(WithStatistics):
     """The statistics, and a flag for each arm that is still in the queue."""
 
-    statistics: Statistics
     queued: Array
 
 
+@final
 @pytree
-class DMED(WithG, WithFamily):
-    """What `dmed` and `dmed_plus` return."""
+class DMED(Policy):
+    """What `dmed` and `dmed_plus` return. An empty queue marks a run that has failed."""
 
     g: Exploration
     family: Family
     needs_rewards_at_once = True
 
     def init(self, arms: int, horizon: ArrayLike) -> DMEDState:
-        return DMEDState(Statistics.empty(arms, horizon), jnp.ones(arms, bool))
+        statistics = Statistics.empty(arms, horizon)
+        return DMEDState(statistics, jnp.ones(statistics.arms, bool), _label=label_of(self))
 
-    @compiled_when_live
+    @checked_choice
     def select(self, state: DMEDState, key: Array) -> Array:
         return untried_or(~state.queued, jnp.int32(-1))
 
     @checked_update
-    def update(self, state: DMEDState, arm: ArrayLike, reward: ArrayLike) -> DMEDState:
-        after = state.statistics.add(arm, reward)
-        g = evaluate(self.g, after.t, after.n, after.horizon, after.arms, after.n)
-        evidence, g = no_gradient((evidence_against(self.family, after), g))
-        # A NaN leaves the queue empty, which fails the run.
+    def update(self, state: DMEDState, arm: Array, reward: Array) -> DMEDState:
+        after = state.statistics._added(arm, reward)
+        evidence, g = evidence_against(self.family, after), exploration_at(self.g, after)
+        evidence, g = no_gradient((evidence, g))
         listed, spoilt = (evidence < g) | (evidence == 0), jnp.isnan(evidence) | jnp.isnan(g)
-        return DMEDState(after, next_queue(state.queued, jnp.asarray(arm), listed, spoilt))
+        return DMEDState(after, next_queue(state.queued, arm, listed, spoilt))
+
+    def at_round(self, state: DMEDState, t: ArrayLike, pulls: ArrayLike) -> DMEDState:
+        pending = is_pending("DMED", t, pulls, state.statistics.pulls)
+        return dataclasses.replace(state, queued=state.queued & ~pending)
+
+    @compiled_when_live
+    def choice_chances(self, state: DMEDState) -> Array:
+        """The chance that `select` pulls each arm, which is 1 for the head of the queue."""
+        head = untried_or(~state.queued, jnp.int32(-1))
+        return certain_or(head, jnp.full(len(state.queued), jnp.nan))
+
+    def _requirements(self) -> Requirements:
+        return Requirements.of(self.family, self.g)
 
 
 def imed(family: Family | None = None) -> IMED:

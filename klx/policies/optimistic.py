@@ -1,31 +1,29 @@
 """One index, sup{q : n kl(mean, q) <= g}, and the famous policies that are cases of it."""
 
 from inspect import signature
-from typing import Any
 
-import jax
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
 from klx._checks import positive, quote
 from klx._errors import InputError
-from klx._pytree import as_pytree, assign, pytree, static
-from klx.arms import Arms
+from klx._pytree import Range, as_pytree, assign, pytree, static
 from klx.exploration import formula, log_budget, log_ratio, plus_plus
-from klx.exploration.calling import Exploration, evaluate, named_parameters, reads_all_arms
-from klx.exploration.soundness import refuse_nan
+from klx.exploration.calling import Exploration, named_parameters, reads_all_arms
 from klx.families import Bernoulli, Family, Gaussian
 from klx.families.base import mean_within
 from klx.families.series import score
-from klx.policies.base import AnyPolicy, Policy, require_rewards_in
+from klx.policies.base import AnyPolicy, require_family_fits  # noqa: F401
 from klx.policies.indexed import IndexPolicy
-from klx.policies.statistics import Statistics
+from klx.policies.live import Requirements
+from klx.policies.statistics import Statistics, exploration_at
+
+POSITIVE = Range(0, open_low=True)
 
 
-def as_exploration(g: Any) -> Exploration:
-    """What a policy keeps in `.g`: text is a formula, and None is log t."""
+def as_exploration(g: object) -> Exploration:
+    """Validate a g, or raise. Text is a formula, and None is log t."""
     if g is None or isinstance(g, str):
         return formula("log(t)" if g is None else g)
     if isinstance(g, Family) or not callable(g):
@@ -35,57 +33,15 @@ def as_exploration(g: Any) -> Exploration:
     return wrapped
 
 
-def as_family(family: Any) -> Family:
-    """What a policy keeps in `.family`: None is Bernoulli."""
+def as_family(family: object) -> Family:
+    """Validate a family, or raise. None is Bernoulli."""
     if family is not None and not isinstance(family, Family):
         raise InputError(f"family must be like klx.families.Poisson(), not {quote(family)}")
     return Bernoulli() if family is None else family
 
 
-def _rewards_of(family: Family) -> tuple[Any, Any, str]:
-    """The rewards that the family's kl can take, and its name."""
-    return *family.mean_range, f"the {type(family).__name__} kl"
-
-
-def require_family_fits(family: Family, arms: Arms) -> None:
-    """Refuse arms whose rewards the family cannot take, or that are not as many as its numbers."""
-    require_rewards_in(arms, *_rewards_of(family))
-    # Another family's arrays may be tables of its own.
-    for leaf in jax.tree.leaves(family) if offered(family, "score_series") else ():
-        if np.shape(leaf) not in ((), (1,), (len(arms),)):
-            raise InputError(
-                f"the {type(family).__name__} family has numbers of shape {np.shape(leaf)}: give "
-                f"one for all the arms, or one for each of the {len(arms)}"
-            )
-
-
-class WithFamily(Policy):
-    """A policy with a family, which must fit the arms and sets the range of the rewards."""
-
-    family: Family
-
-    def check(self, arms: Arms, horizon: int) -> None:
-        require_family_fits(self.family, arms)
-
-    def _rewards_taken(self) -> tuple[Any, Any, str]:
-        return _rewards_of(self.family)
-
-
-class WithG(Policy):
-    """A policy with an exploration function, which is checked for NaN and overflow."""
-
-    g: Exploration
-
-    def check(self, arms: Arms, horizon: int) -> None:
-        super().check(arms, horizon)
-        refuse_nan(self.g, len(arms), horizon)
-
-    def _function_to_check(self) -> Exploration:
-        return self.g
-
-
 @pytree
-class KLUCB(WithG, WithFamily, IndexPolicy):
+class KLUCB(IndexPolicy):
     """The index policy of a family and an exploration function; `kl_ucb` makes one."""
 
     g: Exploration
@@ -96,17 +52,19 @@ class KLUCB(WithG, WithFamily, IndexPolicy):
 
     def indices(self, state: Statistics) -> Array:
         mean = mean_within(self.family, state.total, state.n)
-        return self.family.upper(mean, self._g(state) / state.n)
-
-    def _scores(self, state: Statistics) -> Array:
-        return score(self.family, state.total, state.n, self._g(state))
+        return self.family.upper(mean, exploration_at(self.g, state) / state.n)
 
     def kl_index(self) -> tuple[Exploration, Family]:
         """The g and the family, by which the engines can play this policy faster."""
         return self.g, self.family
 
-    def _g(self, state: Statistics) -> Array:
-        return evaluate(self.g, state.t, state.n, state.horizon, state.arms, state.n)
+    def _scores(self, state: Statistics, key: Array | None = None) -> Array:
+        if type(self).indices is not KLUCB.indices:
+            return self.indices(state)
+        return score(self.family, state.total, state.n, exploration_at(self.g, state))
+
+    def _requirements(self) -> Requirements:
+        return Requirements.of(self.family, self.g)
 
 
 @pytree
@@ -119,10 +77,10 @@ class KLIndex:
 
 
 def kl_index_of(policy: AnyPolicy) -> KLIndex | None:
-    """The policy's kl index, if it offers one in which an arm's index is its own affair."""
+    """The policy's kl index, if it offers one whose g does not read the other arms."""
     method = offered(policy, "kl_index")
     # A user's helper may have this name too, and then it takes arguments.
-    declared: Any = method() if callable(method) and not signature(method).parameters else None
+    declared = method() if callable(method) and not signature(method).parameters else None
     index = KLIndex(as_exploration(declared[0]), *declared[1:]) if declared else None
     return None if index is None or reads_all_arms(index.g) else index
 
@@ -245,7 +203,7 @@ def ucb(c: ArrayLike = 0.5) -> KLUCB:
         A. Garivier and O. Cappé, "The KL-UCB Algorithm for Bounded Stochastic Bandits and Beyond",
         Conference on Learning Theory (COLT), 2011. arXiv:1102.2490.
     """
-    return kl_ucb(formula("c * log(t)", c=positive(c, "c")), Gaussian(0.5))
+    return kl_ucb(formula("c * log(t)", c=positive(c, "c")).within(c=POSITIVE), Gaussian(0.5))
 
 
 def ucb1() -> KLUCB:

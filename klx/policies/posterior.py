@@ -1,30 +1,32 @@
 """Policies that play a posterior's draw or its quantile, and CP-UCB, which is of the same form."""
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from collections.abc import Sequence
+from typing import cast, final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
-from klx._checks import as_floats, positive, quote, require
+from klx._checks import as_floats, quote
 from klx._errors import InputError
 from klx._kernels import sampling
 from klx._kernels.betas import beta_odds
 from klx._kernels.over_arms import if_any
-from klx._kernels.quantile import LEAST_SHAPE, dwarfing, log_ratio_quantile
-from klx._pytree import assign, pytree
+from klx._kernels.quantile import LEAST_SHAPE, chances_of_largest, dwarfing, log_ratio_quantile
+from klx._pytree import Range, assign, pytree, static
 from klx._random import random_words, uniform
 from klx.families import Family
-from klx.policies.indexed import IndexPolicy
-from klx.policies.live import checked_update, compiled_when_live
-from klx.policies.optimistic import WithFamily, as_family
-from klx.policies.scoring import Scoring, with_statistics
-from klx.policies.statistics import Statistics, failures
+from klx.policies.indexed import IndexPolicy, ScoringPolicy, certain_or
+from klx.policies.live import Requirements, compiled_when_live
+from klx.policies.optimistic import as_family
+from klx.policies.statistics import Statistics, WithStatistics, failures
+
+Prior = tuple[ArrayLike, ArrayLike]
 
 # What a prior's two numbers are, for each kind of `conjugate_prior`.
 _PRIOR_NUMBERS = {
@@ -35,41 +37,48 @@ _PRIOR_NUMBERS = {
 }
 
 
-def _counted(state: Statistics) -> Array:
-    """The sums of rewards that cannot be negative, or else NaN."""
-    return jnp.where(state.total >= 0, state.total, jnp.nan)
+@pytree
+class PosteriorPolicy(ScoringPolicy):
+    """A policy that keeps a conjugate posterior for each arm's mean."""
 
-
-def _risk(state: Statistics) -> Array:
-    return 1 / jnp.maximum(state.t, 2).astype(state.n.dtype)
-
-
-def _beta_logit(a: Array, b: Array, risk: Array) -> Array:
-    """The logit of an upper quantile of Beta(a, b), which keeps apart those that round to 1."""
-    return jnp.log(a / b) + log_ratio_quantile(a, b, risk)
-
-
-class _Bayesian(WithFamily, Scoring):
-    prior: tuple[Any, Any] | None
-    _name: ClassVar[str]
+    family: Family
+    prior: Prior | None = None
 
     def __post_init__(self) -> None:
         assign(self, family=as_family(self.family))
         if self._kind not in _PRIOR_NUMBERS:
             raise InputError(
-                f"{self._name} knows the Bernoulli, Gaussian, Poisson and exponential posteriors, "
+                "klx knows the Bernoulli, Gaussian, Poisson and exponential posteriors, "
                 f"not that of {type(self.family).__name__}"
             )
-        if self.prior is not None:
-            assign(self, prior=_checked_prior(self.prior, self._kind))
+        if self.prior is None:
+            return
+        names, numbers = _PRIOR_NUMBERS[self._kind], as_floats(self.prior, "the prior")
+        if numbers.shape != (2,):
+            raise InputError(
+                f"the prior must be two numbers, its {' and '.join(names)}, not {quote(self.prior)}"
+            )
+        parts = zip(self.prior_ranges, numbers, names, strict=True)
+        assign(self, prior=tuple(r.check(x, f"the prior's {name}") for r, x, name in parts))
 
     @property
-    def _kind(self) -> Any:
+    def prior_ranges(self) -> tuple[Range, Range]:
+        """The ranges of the prior's two numbers. A quantile needs shapes of at least 1/2."""
+        positive = Range(0, open_low=True)
+        shape = Range(LEAST_SHAPE) if isinstance(self, IndexPolicy) else positive
+        first = Range() if self._kind == "normal" else shape
+        return first, shape if self._kind == "beta" else positive
+
+    @property
+    def _kind(self) -> str:
         return offered(self.family, "conjugate_prior")
 
     @property
-    def _needs_a_reward(self) -> bool:
-        return self.prior is None
+    def _has_prior(self) -> bool:
+        return self.prior is not None
+
+    def _requirements(self) -> Requirements:
+        return Requirements.of(self.family)
 
     def _posterior(self, state: Statistics) -> tuple[Array, Array]:
         """Beta's a and b; a mean and a variance; or a shape, and a rate or a scale."""
@@ -85,64 +94,71 @@ class _Bayesian(WithFamily, Scoring):
             # The prior weighs as much as so many rewards.
             mean, worth = self.prior[0], noise / self.prior[1]
             return state.mean + (mean - state.mean) * (worth / (worth + n)), noise / (worth + n)
+        total = jnp.where(state.total >= 0, state.total, jnp.nan)
         if self._kind == "gamma":
             shape, rate = (1, 0) if self.prior is None else self.prior
-            return shape + _counted(state), rate + n
+            return shape + total, rate + n
         shape, scale = (0, 0) if self.prior is None else self.prior
-        return shape + n, scale + _counted(state)
-
-
-def _checked_prior(prior: Any, kind: str) -> tuple[Any, Any]:
-    names, numbers = _PRIOR_NUMBERS[kind], as_floats(prior, "the prior")
-    if numbers.shape != (2,):
-        raise InputError(
-            f"the prior must be two numbers, its {names[0]} and {names[1]}, not {quote(prior)}"
-        )
-    require(numbers, np.isfinite, "the prior's numbers must be finite")
-    first = numbers[0] if kind == "normal" else positive(numbers[0], f"the prior's {names[0]}")
-    return first, positive(numbers[1], f"the prior's {names[1]}")
+        return shape + n, scale + total
 
 
 @pytree
-class ThompsonState:
-    """The statistics, and the key whose coins turn rewards in [0, 1] into 0 or 1."""
+class ThompsonState(WithStatistics):
+    """The statistics, and the seed with which rewards in [0, 1] are rounded; 0 until `seeded`."""
 
-    statistics: Statistics
-    coins: tuple[Array, Array]
+    seed: tuple[Array, Array]
+
+    @property
+    def is_seeded(self) -> Array:
+        return (self.seed[0] | self.seed[1]) != 0
 
 
+@final
 @pytree
-class Thompson(_Bayesian):
+class Thompson(PosteriorPolicy):
     """What `thompson` returns."""
 
-    family: Family
-    prior: tuple[Any, Any] | None = None
-    _name = "Thompson sampling"
-
-    def init(self, arms: int, horizon: ArrayLike) -> ThompsonState:
-        return ThompsonState(Statistics.empty(arms, horizon), (jnp.uint32(0), jnp.uint32(0)))
+    _tie_word = sampling.SPARE
 
     def seeded(self, state: ThompsonState, key: Array) -> ThompsonState:
-        return dataclasses.replace(state, coins=random_words(key))
+        return dataclasses.replace(state, seed=random_words(key))
 
-    def _scored(self, state: ThompsonState, key: Array) -> tuple[Array, Any]:
-        return self._draws(state.statistics, sampling.typed(key)), sampling.SPARE
+    @compiled_when_live
+    def choice_chances(self, state: ThompsonState) -> Array:
+        """The chance that `select` pulls each arm, by numerical integration on the host."""
+        statistics = state.statistics
+        a, b = jnp.broadcast_arrays(*self._posterior(statistics))
+        integrate = functools.partial(chances_of_largest, self._kind)
+        chances = jax.pure_callback(integrate, a, a, b, vmap_method="sequential")
+        unseen = jnp.isinf(self._unseen_first(statistics, jnp.zeros_like(chances)))
+        chances = jnp.where(unseen.any(), unseen / unseen.sum(), chances)
+        return certain_or(self._first_pull(statistics, jnp.int32(-1)), chances)
 
-    @checked_update
-    def update(self, state: ThompsonState, arm: ArrayLike, reward: Any) -> ThompsonState:
-        return with_statistics(state, state.statistics.add(arm, self._as_counted(state, reward)))
+    def _empty(self, arms: int, horizon: ArrayLike) -> ThompsonState:
+        return ThompsonState(Statistics.empty(arms, horizon), (jnp.uint32(0), jnp.uint32(0)))
 
-    def _as_counted(self, state: ThompsonState, reward: Any) -> Array:
-        if self._kind == "beta":
-            key = jax.random.wrap_key_data(jnp.stack(state.coins), impl="philox4x32")
-            is_between, t = (reward > 0) & (reward < 1), state.statistics.t
-            coin = if_any(is_between, lambda: uniform(key, t) < reward, jnp.asarray(reward == 1))
-            reward = jnp.where((reward >= 0) & (reward <= 1), coin, jnp.nan)
-        return reward
+    def _check_step(self, state: ThompsonState, arm: int, reward: float) -> None:
+        if self._kind == "beta" and 0 < reward < 1 and not state.is_seeded:
+            raise InputError(
+                f"Thompson sampling rounds the reward {reward:g} to 0 or 1 at random, and has no "
+                "key for that: first call state = policy.seeded(state, key)"
+            )
 
-    def _draws(self, state: Statistics, key: Array) -> Array:
+    def _as_counted(self, state: ThompsonState, reward: Array) -> Array:
+        if self._kind != "beta":
+            return reward
+
+        def rounded() -> Array:
+            key = jax.random.wrap_key_data(jnp.stack(state.seed), impl="philox4x32")
+            draw = jnp.where(state.is_seeded, uniform(key, state.statistics.t) < reward, jnp.nan)
+            return jnp.where(is_between, draw, reward)
+
+        is_between = (reward > 0) & (reward < 1)
+        return if_any(is_between, rounded, jnp.asarray(reward))
+
+    def _scores(self, state: Statistics, key: Array) -> Array:
         """Numbers in the order of one draw from each arm's posterior."""
-        a, b = self._posterior(state)
+        (a, b), key = self._posterior(state), sampling.typed(key)
         if self._kind == "normal":
             return a + jnp.sqrt(b) * sampling.normals(key, state.arms)
         is_discounted = jnp.issubdtype(state.pulls.dtype, jnp.floating)
@@ -160,26 +176,31 @@ class Thompson(_Bayesian):
         return logs if self._kind == "gamma" else -logs
 
 
+def posterior_draws(family: Family, state: Statistics, key: Array) -> Array:
+    """Numbers in the order of one draw from each arm's default posterior."""
+    return Thompson(family)._scores(state, key)
+
+
+def _risk(state: Statistics) -> Array:
+    return 1 / jnp.maximum(state.t, 2).astype(state.n.dtype)
+
+
+def _beta_logit(a: Array, b: Array, risk: Array) -> Array:
+    """The logit of an upper quantile of Beta(a, b), which keeps apart those that round to 1."""
+    return jnp.log(a / b) + log_ratio_quantile(a, b, risk)
+
+
+@final
 @pytree
-class BayesUCB(_Bayesian, IndexPolicy):
+class BayesUCB(PosteriorPolicy, IndexPolicy):
     """What `bayes_ucb` returns."""
-
-    family: Family
-    prior: tuple[Any, Any] | None = None
-    _name = "Bayes-UCB"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.prior is not None and self._kind != "normal":
-            rule = f"Bayes-UCB's quantiles need a prior whose shapes are at least {LEAST_SHAPE}"
-            require(self.prior[: 1 + (self._kind == "beta")], lambda x: x >= LEAST_SHAPE, rule)
 
     @compiled_when_live
     def indices(self, state: Statistics) -> Array:
         scores = self._scores(state)
         return jax.nn.sigmoid(scores) if self._kind == "beta" else scores
 
-    def _scores(self, state: Statistics) -> Array:
+    def _scores(self, state: Statistics, key: Array | None = None) -> Array:
         (a, b), risk = self._posterior(state), _risk(state)
         if self._kind == "normal":
             return a - jnp.sqrt(b) * ndtri(risk)
@@ -192,40 +213,27 @@ class BayesUCB(_Bayesian, IndexPolicy):
         return _beta_logit(a, b, risk)
 
 
+@final
 @pytree
 class ClopperPearson(IndexPolicy):
-    """What `cp_ucb` returns."""
+    """What `cp_ucb` and `cp_ucb_2011` return."""
+
+    as_in_2011: bool = static(default=False)
 
     @compiled_when_live
     def indices(self, state: Statistics) -> Array:
         return jax.nn.sigmoid(self._scores(state))
 
-    def _scores(self, state: Statistics) -> Array:
-        lost = failures(state)
-        logit = _beta_logit(1 + state.total, jnp.where(lost == 0, 1, lost), self._risk(state))
+    def _scores(self, state: Statistics, key: Array | None = None) -> Array:
+        lost, risk = failures(state), _risk(state) ** 1.01 / 2 if self.as_in_2011 else _risk(state)
+        logit = _beta_logit(1 + state.total, jnp.where(lost == 0, 1, lost), risk)
         return jnp.where(lost == 0, jnp.inf, logit)
 
-    def _risk(self, state: Statistics) -> Array:
-        return _risk(state)
-
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "CP-UCB"
+    def _requirements(self) -> Requirements:
+        return Requirements("CP-UCB", 0, 1)
 
 
-@pytree
-class ClopperPearson2011(ClopperPearson):
-    """What `cp_ucb_2011` returns."""
-
-    def _risk(self, state: Statistics) -> Array:
-        return _risk(state) ** 1.01 / 2
-
-
-def posterior_draws(family: Family, state: Statistics, key: Array) -> Array:
-    """Numbers in the order of one draw from each arm's default posterior."""
-    return Thompson(family)._draws(state, sampling.typed(key))
-
-
-def thompson(family: Family | None = None, prior: Any = None) -> Thompson:
+def thompson(family: Family | None = None, prior: Sequence[float] | None = None) -> Thompson:
     """The largest of one draw from each arm's posterior, after one pull of each.
 
     This is Thompson sampling. With s the sum of an arm's n rewards, and Gamma(a) a gamma variable
@@ -260,10 +268,10 @@ def thompson(family: Family | None = None, prior: Any = None) -> Thompson:
         W. R. Thompson, "On the Likelihood that One Unknown Probability Exceeds Another in View of
         the Evidence of Two Samples", Biometrika 25(3/4), 1933.
     """
-    return Thompson(as_family(family), prior)
+    return Thompson(as_family(family), cast(Prior, prior))
 
 
-def bayes_ucb(family: Family | None = None, prior: Any = None) -> BayesUCB:
+def bayes_ucb(family: Family | None = None, prior: Sequence[float] | None = None) -> BayesUCB:
     """The posterior's quantile of order 1 - 1/t.
 
     This is the index of Bayes-UCB. t is the number of rounds already played. The posteriors of an
@@ -287,7 +295,7 @@ def bayes_ucb(family: Family | None = None, prior: Any = None) -> BayesUCB:
         E. Kaufmann, O. Cappé and A. Garivier, "On Bayesian Upper Confidence Bounds for Bandit
         Problems", Artificial Intelligence and Statistics (AISTATS), 2012.
     """
-    return BayesUCB(as_family(family), prior)
+    return BayesUCB(as_family(family), cast(Prior, prior))
 
 
 def cp_ucb() -> ClopperPearson:
@@ -315,7 +323,7 @@ def cp_ucb() -> ClopperPearson:
     return ClopperPearson()
 
 
-def cp_ucb_2011() -> ClopperPearson2011:
+def cp_ucb_2011() -> ClopperPearson:
     """CP-UCB at the tail chance 1 / (2 t^1.01), where `cp_ucb` has 1 / t.
 
     This is the rule that reproduces the curve named CP-UCB in Garivier and Cappé's paper, and the
@@ -333,4 +341,4 @@ def cp_ucb_2011() -> ClopperPearson2011:
         A. Garivier and O. Cappé, "The KL-UCB Algorithm for Bounded Stochastic Bandits and Beyond",
         Conference on Learning Theory (COLT), 2011. arXiv:1102.2490.
     """
-    return ClopperPearson2011()
+    return ClopperPearson(as_in_2011=True)

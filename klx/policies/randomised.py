@@ -1,71 +1,87 @@
 """Policies that work out a chance for each arm, and draw their choice."""
 
-from typing import Any
+import dataclasses
+from typing import final
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, quote, require
 from klx._errors import InputError
-from klx._kernels.over_arms import drawn_by_weight, entry, smallest, total, with_pull
+from klx._kernels.over_arms import drawn_by_weight, entry, smallest, total, untried_or, with_pull
 from klx._numerics import Sum
-from klx._pytree import assign, pytree
+from klx._pytree import Range, pytree
 from klx._random import random_words, uniform
 from klx.arms import Arms
 from klx.exploration import formula
 from klx.exploration.calling import Exploration, dependencies, evaluate, of_one_arm
 from klx.exploration.soundness import refuse_nan
 from klx.families import Family
-from klx.policies.base import Policy
-from klx.policies.indexed import after_first, shares_of_largest
-from klx.policies.live import checked_update, compiled_when_live, first_counts, one_pull
+from klx.policies.base import Policy, describe, label_of
+from klx.policies.indexed import certain_or, shares_of_largest
+from klx.policies.live import (
+    Progress,
+    Requirements,
+    State,
+    checked_choice,
+    checked_update,
+    compiled_when_live,
+    first_counts,
+    is_pending,
+    labelled,
+)
 from klx.policies.minimum_divergence import evidence_against
-from klx.policies.optimistic import WithFamily, as_exploration, as_family
-from klx.policies.scoring import Counting
+from klx.policies.optimistic import as_exploration, as_family
 from klx.policies.statistics import Statistics
 
 # Enough for the last digit of float64, with up to a million arms.
 _NEWTON_STEPS = 8
+# Tsallis-INF is taken never to draw an arm with a smaller chance than this.
+_LEAST_CHANCE = 1e-12
 
 
 def _drawn(weights: Array, key: Array) -> Array:
     return drawn_by_weight(weights, uniform(key), random_words(key, 1)[0])
 
 
-class _Weighted(Counting):
+class _WeightedPolicy(Policy):
     """Pulls each arm once, and then draws in proportion to `_weights`."""
 
-    def _weights(self, state: Statistics) -> Array:
-        raise NotImplementedError
-
     def init(self, arms: int, horizon: ArrayLike) -> Statistics:
-        return Statistics.empty(arms, horizon)
+        return labelled(Statistics.empty(arms, horizon), label_of(self))
 
-    @compiled_when_live
+    @checked_choice
     def select(self, state: Statistics, key: Array) -> Array:
-        return self._untried_or(state, _drawn(self._in_play(state), key))
+        return untried_or(state.pulls_made, _drawn(self._unseen_first(state), key))
 
     @checked_update
-    def update(self, state: Statistics, arm: ArrayLike, reward: ArrayLike) -> Statistics:
-        return state.add(arm, reward)
+    def update(self, state: Statistics, arm: Array, reward: Array) -> Statistics:
+        return state._added(arm, reward)
+
+    def at_round(self, state: Statistics, t: ArrayLike, pulls: ArrayLike) -> Statistics:
+        return state._at_round(t, pulls)
 
     @compiled_when_live
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm, of shape (arms,)."""
-        weights = self._in_play(state)
-        return after_first(self._untried_or(state, jnp.int32(-1)), weights / total(weights))
+        weights = self._unseen_first(state)
+        return certain_or(untried_or(state.pulls_made, jnp.int32(-1)), weights / total(weights))
 
-    def _in_play(self, state: Statistics) -> Array:
+    def _weights(self, state: Statistics) -> Array:
+        raise NotImplementedError
+
+    def _unseen_first(self, state: Statistics) -> Array:
         """The weights; or, while some arms have shown no reward, equal ones for those arms."""
         weights = self._weights(state)
-        if state.made is None:
+        if state._made is None:
             return weights
         return jnp.where(smallest(state.pulls) == 0, state.pulls == 0, weights)
 
 
+@final
 @pytree
-class KLMS(WithFamily, _Weighted):
+class KLMS(_WeightedPolicy):
     """What `kl_ms` returns."""
 
     family: Family
@@ -73,34 +89,30 @@ class KLMS(WithFamily, _Weighted):
     def _weights(self, state: Statistics) -> Array:
         return jnp.exp(-evidence_against(self.family, state))
 
+    def _requirements(self) -> Requirements:
+        return Requirements.of(self.family)
 
+
+@final
 @pytree
-class EpsilonGreedy(_Weighted):
+class EpsilonGreedy(_WeightedPolicy):
     """What `epsilon_greedy` returns. Its epsilon is always a function."""
 
     epsilon: Exploration
 
-    def __post_init__(self) -> None:
-        epsilon: Any = self.epsilon
-        if not isinstance(epsilon, str) and not callable(epsilon):
-            number = as_floats(epsilon, "epsilon")
-            require(number, lambda x: (x >= 0) & (x <= 1), "epsilon must be between 0 and 1")
-            epsilon = formula("epsilon", epsilon=number)
-        assign(self, epsilon=as_exploration(epsilon))
+    def check(self, arms: Arms, horizon: int) -> None:
+        if "n" in dependencies(of_one_arm(self.epsilon)):
+            name = describe(self.epsilon)
+            raise InputError(f"epsilon is one number for all arms, so {name} may not read pulls")
+        refuse_nan(self.epsilon, len(arms), horizon, "epsilon")
 
     def _weights(self, state: Statistics) -> Array:
         epsilon = jnp.minimum(evaluate(self.epsilon, state.t, 1, state.horizon, state.arms), 1)
         return epsilon / state.arms + (1 - epsilon) * shares_of_largest(state.mean)
 
-    def check(self, arms: Arms, horizon: int) -> None:
-        if "n" in dependencies(of_one_arm(self.epsilon)):
-            name = quote(getattr(self.epsilon, "text", self.epsilon))
-            raise InputError(f"epsilon is one number for all arms, so {name} may not read pulls")
-        refuse_nan(self.epsilon, len(arms), horizon, "epsilon")
-
 
 @pytree
-class TsallisState:
+class TsallisState(State):
     """The rounds played, and each arm's pulls, estimated loss and chance in the next round."""
 
     t: Array
@@ -108,7 +120,11 @@ class TsallisState:
     losses: Sum
     chances: Array
 
+    def _progress(self) -> Progress:
+        return Progress(len(self.pulls), self.t, None)
 
+
+@final
 @pytree
 class TsallisINF(Policy):
     """What `tsallis_inf` returns."""
@@ -117,28 +133,38 @@ class TsallisINF(Policy):
 
     def init(self, arms: int, horizon: ArrayLike) -> TsallisState:
         pulls, _ = first_counts(arms, horizon)
-        even = jnp.ones(pulls.shape) / len(pulls)
-        return TsallisState(jnp.int32(0), pulls, Sum.zeros(pulls.shape), even)
+        losses, even = Sum.zeros(pulls.shape), jnp.ones(pulls.shape) / len(pulls)
+        return TsallisState(jnp.int32(0), pulls, losses, even, _label=label_of(self))
 
-    @compiled_when_live
+    @checked_choice
     def select(self, state: TsallisState, key: Array) -> Array:
         return _drawn(state.chances, key)
 
     @checked_update
-    def update(self, state: TsallisState, arm: ArrayLike, reward: ArrayLike) -> TsallisState:
-        arm, reward = one_pull(arm, reward, len(state.pulls), state.chances.dtype)
-        loss = jnp.where((reward >= 0) & (reward <= 1), 1 - reward, jnp.nan)
+    def update(self, state: TsallisState, arm: Array, reward: Array) -> TsallisState:
+        loss = (1 - reward) / jnp.maximum(entry(state.chances, arm), _LEAST_CHANCE)
         pulls, t = with_pull(state.pulls, arm), state.t + 1
-        losses = state.losses.add(loss / entry(state.chances, arm), where=pulls > state.pulls)
+        losses = state.losses.add(loss, where=pulls > state.pulls)
         behind = (losses.total - smallest(losses.total)) / jnp.sqrt((t + 1).astype(loss.dtype))
         return TsallisState(t, pulls, losses, _inverse_squares(behind))
+
+    def at_round(self, state: TsallisState, t: ArrayLike, pulls: ArrayLike) -> TsallisState:
+        pending = is_pending("Tsallis-INF", t, pulls, state.pulls)
+        return dataclasses.replace(state, chances=jnp.where(pending, jnp.nan, state.chances))
 
     def choice_chances(self, state: TsallisState) -> Array:
         """The chance that `select` pulls each arm, of shape (arms,)."""
         return state.chances
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return 0, 1, "Tsallis-INF"
+    def _requirements(self) -> Requirements:
+        return Requirements("Tsallis-INF", 0, 1)
+
+    def _check_step(self, state: TsallisState, arm: int, reward: float) -> None:
+        if (chance := np.asarray(state.chances)[arm]) < _LEAST_CHANCE:
+            raise InputError(
+                f"Tsallis-INF learns only from its own choices, and it gave arm {arm} a chance of "
+                f"{chance:.0e}: for other data, use an index policy or Thompson sampling"
+            )
 
 
 def _inverse_squares(behind: Array) -> Array:
@@ -201,7 +227,9 @@ def epsilon_greedy(epsilon: ArrayLike | Exploration | str = 0.1) -> EpsilonGreed
         P. Auer, N. Cesa-Bianchi and P. Fischer, "Finite-time Analysis of the Multiarmed Bandit
         Problem", Machine Learning 47, 2002.
     """
-    return EpsilonGreedy(epsilon)
+    if not isinstance(epsilon, str) and not callable(epsilon):
+        epsilon = formula("epsilon", epsilon=epsilon).within(epsilon=Range(0, 1))
+    return EpsilonGreedy(as_exploration(epsilon))
 
 
 def tsallis_inf() -> TsallisINF:

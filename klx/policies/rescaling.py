@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,9 +12,12 @@ from klx._capabilities import offered
 from klx._checks import as_floats
 from klx._errors import InputError
 from klx._pytree import pytree, static
-from klx.arms import Arms
-from klx.policies.base import AnyPolicy, Policy, at_round, seeded, suited
-from klx.policies.live import live_reward
+from klx.arms import Arms, Bernoulli
+from klx.arms.laws import kind_of
+from klx.exploration.calling import Exploration
+from klx.families import Family
+from klx.policies.base import AnyPolicy, Policy, as_policy, label_of, suited
+from klx.policies.live import Requirements, checked_reward, labelled
 from klx.policies.optimistic import kl_index_of
 
 
@@ -25,56 +28,55 @@ def to_unit(reward: ArrayLike, low: float, high: float) -> Array:
     return jnp.where((low <= reward) & (reward <= high), jnp.clip(unit, 0, 1), unit)
 
 
+@final
 @pytree
 class Rescaled(Policy):
     """What `rescaled` returns."""
 
-    policy: AnyPolicy
+    policy: Policy
     low: float = static()
     high: float = static()
     wraps = "policy"
 
-    def to_unit(self, reward: ArrayLike) -> Array:
-        """A reward as the inner policy sees it."""
-        return to_unit(reward, self.low, self.high)
-
     def init(self, arms: int, horizon: ArrayLike) -> Any:
-        return self.policy.init(arms, horizon)
+        return labelled(self.policy.init(arms, horizon), label_of(self))
 
     def select(self, state: Any, key: Array) -> Array:
         return self.policy.select(state, key)
 
     def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
-        return self.policy.update(
-            state, arm, self.to_unit(live_reward(reward, *self._rewards_taken()))
-        )
+        return self._observe(state, arm, reward, True, True)
 
-    @property
-    def select_several(self) -> Any:
-        """That of the inner policy, if it offers one."""
-        return offered(self.policy, "select_several")
-
-    def at_round(self, state: Any, t: Any, pulls: Any) -> Any:
-        return at_round(self.policy, state, t, pulls)
+    def at_round(self, state: Any, t: ArrayLike, pulls: ArrayLike) -> Any:
+        return self.policy.at_round(state, t, pulls)
 
     def seeded(self, state: Any, key: Array) -> Any:
-        return seeded(self.policy, state, key)
+        return self.policy.seeded(state, key)
 
     def suited_to(self, arms: Arms) -> "Rescaled":
-        return dataclasses.replace(self, policy=suited(self.policy, arms))
+        # Rewards of 0 and 1 are no longer such once they are rescaled.
+        is_moved = kind_of(arms) is Bernoulli and (self.low, self.high) != (0, 1)
+        inner = suited(self.policy, _UnitArms(len(arms)) if is_moved else arms)
+        return dataclasses.replace(self, policy=inner)
 
     def check(self, arms: Arms, horizon: int) -> None:
         super().check(arms, horizon)
-        if hasattr(self.policy, "check"):
-            self.policy.check(_UnitArms(len(arms)), horizon)
+        self.policy.check(_UnitArms(len(arms)), horizon)
 
-    def kl_index(self) -> tuple[Any, ...] | None:
+    select_several = property(lambda self: offered(self.policy, "select_several"))
+    choice_chances = property(lambda self: offered(self.policy, "choice_chances"))
+
+    def kl_index(self) -> tuple[Exploration, Family, tuple[float, float]] | None:
         """The inner policy's g and family, and the range that is mapped onto [0, 1]."""
         inner = kl_index_of(self.policy)
         return (inner.g, inner.family, (self.low, self.high)) if inner and not inner.unit else None
 
-    def _rewards_taken(self) -> tuple[float, float, str]:
-        return self.low, self.high, "the rescaled policy"
+    def _observe(self, state: Any, arm: ArrayLike, reward: ArrayLike, *flags: ArrayLike) -> Any:
+        unit = to_unit(checked_reward(reward, self._requirements()), self.low, self.high)
+        return self.policy._observe(state, arm, unit, *flags)
+
+    def _requirements(self) -> Requirements:
+        return Requirements("the rescaled policy", self.low, self.high)
 
 
 class _UnitArms(Arms):
@@ -113,4 +115,4 @@ def rescaled(policy: AnyPolicy, low: float, high: float) -> Rescaled:
     low, high = float(as_floats(low, "low")), float(as_floats(high, "high"))
     if not -math.inf < low < high < math.inf:
         raise InputError(f"a range of rewards must be finite and run upwards, not [{low}, {high}]")
-    return Rescaled(policy, low, high)
+    return Rescaled(as_policy(policy), low, high)

@@ -2,7 +2,8 @@
 
 import json
 import os
-from typing import Any
+import re
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +12,30 @@ import numpy as np
 from klx._checks import quote
 from klx._errors import InputError
 from klx._files import as_path, read_text, write_atomically
+from klx._kernels.window import Window, empty_window, pushed
+from klx.policies.base import AnyPolicy, describe, method_of
+from klx.policies.forgetting import ForgetfulState
+from klx.policies.live import State
 
-FORMAT, VERSION = "klx-state", 1
+FORMAT, VERSION = "klx-state", 2
 MOST_MEGABYTES = 500
 
+_State = TypeVar("_State")
+_Arrays = dict[str, np.ndarray]
 
-def save_state(state: Any, path: str | os.PathLike[str]) -> None:
+
+def save_state(
+    state: object, path: str | os.PathLike[str], policy: AnyPolicy | None = None
+) -> None:
     """Write a policy's state with every digit. The file is replaced whole, or not at all.
 
     Args:
         state: What `init` or `update` returned.
         path: The JSON file to write.
+        policy: The policy that the file is to name. The state of a built-in policy knows it.
+
+    Raises:
+        InputError: If this is not a state, or one from which a built-in policy cannot go on.
 
     Examples:
         >>> import klx, tempfile
@@ -32,28 +46,40 @@ def save_state(state: Any, path: str | os.PathLike[str]) -> None:
         ...     print(load_state(f"{folder}/state.json", like=policy.init(2, 100)).mean)
         [0.   0.25]
     """
-    arrays = {
-        name: {"dtype": array.dtype.name, "values": array.tolist()}
-        for name, array in _arrays(state).items()
-    }
-    text = json.dumps({"format": FORMAT, "version": VERSION, "arrays": arrays})
-    write_atomically(as_path(path), f"{text}\n".encode())
+    if method_of(state, "init") or callable(state):
+        raise InputError(f"{quote(state)} is not a state: save what its init or update returned")
+    if not (arrays := _arrays(state)):
+        raise InputError(f"{quote(state)} holds no numbers: save what init or update returned")
+    if isinstance(state, State) and state._progress().is_provisional:
+        raise InputError(
+            "what at_round returns is only for select: save the state that it was given"
+        )
+    if isinstance(state, State) and any(np.isnan(x).any() for x in arrays.values()):
+        raise InputError(
+            "a bad step under jit has left a NaN in this state: keep the last good one"
+        )
+    entries = {key: {"dtype": x.dtype.name, "values": x.tolist()} for key, x in arrays.items()}
+    record = {"format": FORMAT, "version": VERSION, "policy": _label(state, policy)}
+    write_atomically(as_path(path), f"{json.dumps(record | {'arrays': entries})}\n".encode())
 
 
-def load_state(path: str | os.PathLike[str], like: Any) -> Any:
+def load_state(
+    path: str | os.PathLike[str], like: _State, policy: AnyPolicy | None = None
+) -> _State:
     """Read the state that `save_state` wrote.
 
     Args:
         path: The JSON file.
-        like: Any state of the same policy and number of arms, such as `policy.init` gives. Only its
-            layout is used: every number, the horizon too, comes from the file.
+        like: Any state of the same policy and number of arms, such as `policy.init` gives. Every
+            number, the horizon too, comes from the file.
+        policy: The policy that the file must name. The state of a built-in policy knows it.
 
     Returns:
         The saved state.
 
     Raises:
-        InputError: If the file is missing or damaged, holds a state of another layout, or is in
-            float64 while JAX works in float32.
+        InputError: If the file is missing or damaged, holds the state of another policy or of
+            other settings, or is in float64 while JAX works in float32.
 
     Examples:
         >>> import klx, tempfile
@@ -70,27 +96,42 @@ def load_state(path: str | os.PathLike[str], like: Any) -> Any:
     text, name = read_text(path, MOST_MEGABYTES), repr(str(path))
     try:
         record = json.loads(text)
-        found = record["format"], record["version"]
+        found, saver = (record["format"], record["version"]), record.get("policy")
         saved = {key: np.array(x["values"], x["dtype"]) for key, x in record["arrays"].items()}
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         raise InputError(f"{name} is not a state that save_state wrote, or it is damaged") from None
-    if found != (FORMAT, VERSION):
-        raise InputError(f"{name} has the format {quote(found)}: this klx reads version {VERSION}")
-    wanted = _arrays(like)
+    if found not in ((FORMAT, 1), (FORMAT, VERSION)):
+        raise InputError(f"{name} has the format {quote(found)}: this klx reads versions 1 and 2")
+    loader, wanted = _label(like, policy), _arrays(like)
+    if saver and loader and saver != loader:
+        raise InputError(
+            f"{name} was saved by {quote(saver, 300)}, not by {quote(loader, 300)}: "
+            "build the same policy with the same settings"
+        )
+    if found[1] == 1:
+        saved = _from_version_1(saved, like, name)
     if saved.keys() != wanted.keys():
         raise InputError(f"{name} holds the state of another kind of policy")
+    for place, state in _forgetful_parts(like):
+        # The GLR test has more levels in float64, and those that float32 lacks are still empty.
+        if (
+            not isinstance(state.memory, Window | None)
+            and saved[key := f"{place}.memory[0]"].ndim == 2
+        ):
+            missing = max(len(wanted[key]) - len(saved[key]), 0)
+            saved[key] = np.pad(saved[key], ((0, missing), (0, 0)))
 
-    def restored(key: str, leaf: Any) -> Any:
+    def restored(key: str, leaf: jax.Array) -> jax.Array:
         array, model = saved[key], wanted[key]
-        if array.shape != model.shape:
-            raise InputError(
-                f"{name} has the shape {array.shape} in {quote(key)}, where `like` has "
-                f"{model.shape}: give it the same number of arms and settings"
-            )
-        if not np.can_cast(array.dtype, model.dtype):
+        if (array.dtype, model.dtype) in ((np.float64, np.float32), (np.int64, np.int32)):
             raise InputError(
                 f"{name} holds {array.dtype}, and {model.dtype} would lose digits: "
                 "set JAX_ENABLE_X64=1"
+            )
+        if array.shape != model.shape or not np.can_cast(array.dtype, model.dtype):
+            raise InputError(
+                f"{name} has {array.dtype} of shape {array.shape} in {quote(key)}, where `like` has "
+                f"{model.dtype} of shape {model.shape}: give it the same number of arms and settings"
             )
         value = jnp.asarray(array, model.dtype)
         return jax.random.wrap_key_data(value, dtype=leaf.dtype) if _is_key(leaf) else value
@@ -99,16 +140,66 @@ def load_state(path: str | os.PathLike[str], like: Any) -> Any:
     return jax.tree.unflatten(structure, list(map(restored, wanted, leaves)))
 
 
-def _is_key(leaf: Any) -> bool:
+def _label(state: object, policy: AnyPolicy | None) -> str | None:
+    if policy is not None:
+        return describe(policy)
+    return state._label if isinstance(state, State) else None
+
+
+def _is_key(leaf: object) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _arrays(state: Any) -> dict[str, np.ndarray]:
-    """Each leaf, by its place in the state."""
+def _arrays(state: object, prefix: str = "") -> _Arrays:
+    """Name each leaf by its place in the state."""
     arrays = {
-        jax.tree_util.keystr(place): np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+        prefix + jax.tree_util.keystr(place): np.asarray(
+            jax.random.key_data(x) if _is_key(x) else x
+        )
         for place, x in jax.tree.leaves_with_path(state)
     }
     if any(array.dtype.kind not in "biuf" for array in arrays.values()):
         raise InputError(f"a state must be a pytree of numbers, not {quote(state)}")
     return arrays
+
+
+def _forgetful_parts(state: object) -> list[tuple[str, ForgetfulState]]:
+    parts = jax.tree.leaves_with_path(state, lambda x: isinstance(x, ForgetfulState))
+    return [(jax.tree_util.keystr(at), x) for at, x in parts if isinstance(x, ForgetfulState)]
+
+
+def _from_version_1(saved: _Arrays, like: object, name: str) -> _Arrays:
+    """Convert the arrays of a version 1 file to today's layout."""
+    wanted = _arrays(like)
+    saved = {k if k in wanted else k.replace(".coins[", ".seed["): x for k, x in saved.items()}
+    for place, state in _forgetful_parts(like):
+        if (seen := saved.get(f"{place}.seen")) is None:
+            continue
+        # Version 1 counted each reward as a round.
+        saved[f"{place}.rounds"] = t = np.asarray(seen.sum(), np.int32)
+        ring = [saved.get(f"{place}.memory[{part}]") for part in (0, 1)]
+        if isinstance(state.memory, Window) and all(np.ndim(x) == 1 for x in ring):
+            held = min(t, int(state.memory.length))
+            if held != sum(
+                x.sum()
+                for k, x in saved.items()
+                if re.fullmatch(re.escape(place) + r"\.inner.*\.pulls", k)
+            ):
+                raise InputError(f"{name} was saved with another window: give the same one")
+            rows = [
+                saved.pop(f"{place}.memory[{part}]").take(range(t - held, t), mode="wrap")
+                for part in (0, 1)
+            ]
+            saved |= _arrays(_refilled(state.memory, *rows), f"{place}.memory")
+    if isinstance(like, State):
+        return saved
+    # The state of an identification method has gained some working memory.
+    return {k: x for k, x in wanted.items() if k.startswith((".tested", ".memory"))} | saved
+
+
+def _refilled(like: Window, arms: np.ndarray, rewards: np.ndarray) -> Window:
+    """Make a window like this one, and push these rewards into it as rounds."""
+    room = len(like.ring.arms) // like.places
+    window = empty_window(len(like.new.pulls), like.length, room, like.places)
+    rows = jnp.asarray(arms, jnp.int32), jnp.asarray(rewards, float)
+    return jax.lax.scan(lambda x, row: (pushed(x, *row, jnp.array(True))[0], None), window, rows)[0]

@@ -1,7 +1,7 @@
 """What an index policy remembers of a run: each arm's sums, or a histogram of its rewards."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,57 +9,69 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._kernels.histogram import erase, record, weighted_sums
-from klx._kernels.over_arms import add_reward, remove_reward, with_pull
+from klx._kernels.moments import FADED, Moments, added, faded, recentred
+from klx._kernels.over_arms import with_pull
+from klx._kernels.window import Pulls, Window, moments_in
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree
-from klx.policies.live import first_counts, one_pull
+from klx.exploration.calling import Exploration, evaluate
+from klx.policies.live import (
+    Progress,
+    Requirements,
+    State,
+    checked_clock,
+    checked_pull,
+    first_counts,
+)
 
 
-class _Counts:
-    """Pulls, which are floats if they are discounted, and the ways to forget them."""
+@pytree
+class Counts(State):
+    """The clock and the pulls, which are floats if they are discounted."""
 
-    pulls: Array
-    made: Any
+    t: Array  # rounds already played
+    horizon: Array
+    pulls: Array  # (arms,)
+    # Only in a state that is shown to `select`: the pulls with those whose rewards are pending,
+    # and with those that have been forgotten too.
+    _made: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    _ever: Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    @property
+    def arms(self) -> int:
+        """The number of arms."""
+        return len(self.pulls)
 
     @property
     def n(self) -> Array:
         """The pulls as floats, (arms,), with 1 for an untried arm, so that it divides safely."""
         is_whole = jnp.issubdtype(self.pulls.dtype, jnp.integer)
         n = jnp.maximum(self.pulls, 1) if is_whole else jnp.where(self.pulls == 0, 1, self.pulls)
-        return n.astype(self._dtype)
+        return n.astype(float)
 
     @property
     def pulls_made(self) -> Array:
         """Each arm's pulls, with those whose rewards have not been seen, of shape (arms,)."""
-        return self.pulls if self.made is None else self.made
+        return self.pulls if self._made is None else self._made
 
     @property
-    def _dtype(self) -> Any:
-        raise NotImplementedError
+    def _pulls_ever(self) -> Array:
+        return self.pulls_made if self._ever is None else self._ever
 
-    def _each_count(self, change: Any) -> Any:
-        """The same, with a function applied to the pulls and to all the sums."""
-        own: Any = self
-        names = [name for name, x in vars(own).items() if name == "pulls" or isinstance(x, Sum)]
-        return dataclasses.replace(own, **{x: jax.tree.map(change, getattr(own, x)) for x in names})
+    def _progress(self) -> Progress:
+        return Progress(self.arms, self.t, self.horizon, self._made is not None)
 
-    def cleared(self, flag: Array) -> Any:
-        """With no reward of any arm, if the flag is set. t stays, and so does a NaN."""
-        return self._each_count(lambda x: x * ~flag)
+    def _at_round(self, t: ArrayLike, pulls: ArrayLike) -> Self:
+        t, made = checked_clock(t, pulls, self.pulls)
+        return dataclasses.replace(self, t=t, _made=made)
 
-    def scaled(self, factor: ArrayLike) -> Any:
-        """With every count and sum multiplied by a factor. t stays."""
-        scaled = self._each_count(lambda x: x * jnp.asarray(factor, self._dtype))
-        # Sums are then rounded just as the counts are, so that a mean of 1 stays 1.
-        return jax.tree.map(_uncorrected, scaled, is_leaf=lambda x: isinstance(x, Sum))
-
-
-def _uncorrected(x: Any) -> Any:
-    return Sum(x.total, jnp.zeros_like(x.error)) if isinstance(x, Sum) else x
+    def _next(self, **changes: Array | Sum) -> Self:
+        """The counts one reward later, with these changes."""
+        return dataclasses.replace(self, t=self.t + 1, _made=None, _ever=None, **changes)
 
 
 @pytree
-class Statistics(_Counts):
+class Statistics(Counts):
     """Counts and sums for each arm. Arms with the same counts and sums get the same index.
 
     This is the state of an `IndexPolicy`. Make one with `empty` or `of_coins`, and read it through
@@ -72,7 +84,6 @@ class Statistics(_Counts):
         sums: The running sums behind `total`, for klx's own use.
         origin: The reward about which each arm's squares are taken, for klx's own use.
         squares: The running sums behind `variance`, for klx's own use.
-        made: What `pulls_made` gives, if a policy's `at_round` has told it; for klx's own use.
 
     Examples:
         >>> state = Statistics.empty(arms=2, horizon=100).add(0, 1.0).add(0, 0.0).add(1, 0.25)
@@ -80,14 +91,9 @@ class Statistics(_Counts):
         3 [2 1] [0.5  0.25] [0.25 0.  ]
     """
 
-    t: Array  # rounds already played
-    horizon: Array
-    pulls: Array  # (arms,), integers
     sums: Sum
-    # Squares are taken about each arm's first reward, so that a large mean does not swamp them.
     origin: Array
     squares: Sum
-    made: Any = None
 
     @classmethod
     def empty(cls, arms: int, horizon: ArrayLike) -> "Statistics":
@@ -144,28 +150,7 @@ class Statistics(_Counts):
             >>> print(Statistics.empty(arms=2, horizon=100).add(1, 0.25).total)
             [0.   0.25]
         """
-        fields = self.t, self.horizon, self.pulls, self.sums, self.origin, self.squares
-        return Statistics(*add_reward(fields, *one_pull(arm, reward, self.arms, self.origin.dtype)))
-
-    @property
-    def arms(self) -> int:
-        """The number of arms."""
-        return len(self.pulls)
-
-    @property
-    def _dtype(self) -> Any:
-        return self.origin.dtype
-
-    def without(self, arm: Array, reward: Array, flag: Array) -> "Statistics":
-        """With a reward that was added before taken out again, if the flag is set. t stays."""
-        fields = self.pulls, self.sums, self.squares, self.origin
-        pulls, sums, squares = remove_reward(fields, arm, reward, flag)
-        return dataclasses.replace(self, pulls=pulls, sums=sums, squares=squares)
-
-    def within(self, low: Array, high: Array) -> "Statistics":
-        """With each mean brought back between two rewards, where rounding has carried it out."""
-        total = jnp.where(self.pulls == 0, self.total, self.total.clip(self.n * low, self.n * high))
-        return dataclasses.replace(self, sums=Sum(total, self.sums.error))
+        return self._added(*checked_pull(arm, reward, self.arms, Requirements()))
 
     @property
     def total(self) -> Array:
@@ -188,6 +173,38 @@ class Statistics(_Counts):
         variance = jnp.where(jnp.isfinite(spread), spread / n**2, squares / n - (shift / n) ** 2)
         return jnp.maximum(variance, 0)
 
+    @property
+    def _moments(self) -> Moments:
+        return Moments(self.pulls, self.sums, self.origin, self.squares)
+
+    def _added(self, arm: Array, reward: Array) -> Self:
+        return self._next(**added(self._moments, arm, reward)._asdict())
+
+    def _slid(self, arm: Array, reward: Array, window: Window, leaving: Pulls) -> Self:
+        """The statistics of a window into which this reward has just been pushed."""
+        return self._next(**moments_in(window.old, window.new)._asdict())
+
+    def _discounted(self, arm: Array, reward: Array, factor: Array) -> Self:
+        """The statistics multiplied by a factor, and then with this reward."""
+        pulls, (sums, squares) = faded(self.pulls, (self.sums, self.squares), factor)
+        moments = Moments(pulls, sums, self.origin, squares)
+        moments = recentred(moments, jnp.where(factor < 1, arm, -1), reward)
+        return self._next(**added(moments, arm, reward)._asdict())
+
+    def _cleared(self, flag: Array) -> Self:
+        """The statistics with no reward of any arm, if the flag is set. A NaN stays."""
+        pulls, sums, squares = _zeroed(flag, self.pulls, self.sums, self.squares)
+        return dataclasses.replace(self, pulls=pulls, sums=sums, squares=squares)
+
+    def _within(self, low: Array, high: Array) -> Self:
+        """Bring each mean back between two rewards, where rounding has carried it out."""
+        total = jnp.where(self.pulls == 0, self.total, self.total.clip(self.n * low, self.n * high))
+        return dataclasses.replace(self, sums=Sum(total, self.sums.error))
+
+
+def _zeroed(flag: Array, *parts: Array | Sum) -> Any:
+    return jax.tree.map(lambda x: x * ~flag, parts)
+
 
 def failures(state: Statistics) -> Array:
     """n less the sum of rewards in [0, 1]. A sum may round a little past n; further is a NaN."""
@@ -196,7 +213,7 @@ def failures(state: Statistics) -> Array:
 
 
 @pytree
-class Histogram(_Counts):
+class Histogram(Counts):
     """Each arm's rewards, as weights on a table of values in [0, 1] that the arms share.
 
     Its memory is bounded, and it is exact while the rewards take few values. Each new value takes
@@ -205,13 +222,9 @@ class Histogram(_Counts):
     keep its mean.
     """
 
-    t: Array  # rounds already played
-    horizon: Array
-    pulls: Array  # (arms,), integers
     values: Array  # (points,)
     weights: Sum  # (points, arms)
     distinct: Array  # the number of values seen, counted to one more than there are points
-    made: Any = None
 
     @classmethod
     def empty(cls, arms: int, points: int, horizon: ArrayLike) -> "Histogram":
@@ -219,22 +232,8 @@ class Histogram(_Counts):
         return cls(zero, horizon, pulls, jnp.zeros(points), Sum.zeros((points, arms)), zero)
 
     @property
-    def _dtype(self) -> Any:
-        return self.values.dtype
-
-    @property
     def total(self) -> Array:
         return weighted_sums(self.values, self.weights.total)
-
-    def without(self, arm: Array, reward: Array, flag: Array) -> "Histogram":
-        weights = erase(self.values, self.weights, self.distinct, arm, reward, flag)
-        pulls = self.pulls - flag * with_pull(jnp.zeros_like(self.pulls), arm)
-        weights = jax.tree.map(lambda x: x * (pulls > 0)[None], weights)
-        return dataclasses.replace(self, pulls=pulls, weights=weights)
-
-    def within(self, low: Array, high: Array) -> "Histogram":
-        weights = Sum(self.weights.total.clip(0), self.weights.error)
-        return dataclasses.replace(self, weights=weights)
 
     @property
     def p(self) -> Array:
@@ -245,8 +244,57 @@ class Histogram(_Counts):
     def mean(self) -> Array:
         return jnp.minimum(self.total / self.n, 1)
 
-    def add(self, arm: ArrayLike, reward: ArrayLike) -> "Histogram":
-        """The histogram one round later."""
-        arm, reward = one_pull(arm, reward, len(self.pulls), self.values.dtype)
-        table = record(self.values, self.weights, self.distinct, arm, reward)
-        return Histogram(self.t + 1, self.horizon, with_pull(self.pulls, arm), *table)
+    def _added(self, arm: Array, reward: Array) -> Self:
+        values, weights, distinct = record(self.values, self.weights, self.distinct, arm, reward)
+        pulls = with_pull(self.pulls, arm)
+        return self._next(pulls=pulls, values=values, weights=weights, distinct=distinct)
+
+    def _slid(self, arm: Array, reward: Array, window: Window, leaving: Pulls) -> Self:
+        # A weight is at most 1, so subtracting it loses nothing that matters.
+        after = self._added(arm, reward)
+        pulls, weights = erase(after.values, after.weights, after.distinct, after.pulls, *leaving)
+        return dataclasses.replace(after, pulls=pulls, weights=weights)
+
+    def _discounted(self, arm: Array, reward: Array, factor: Array) -> Self:
+        pulls, (weights,) = faded(self.pulls, (self.weights,), factor)
+        return dataclasses.replace(self, pulls=pulls, weights=weights)._added(arm, reward)
+
+    def _cleared(self, flag: Array) -> Self:
+        pulls, weights = _zeroed(flag, self.pulls, self.weights)
+        return dataclasses.replace(self, pulls=pulls, weights=weights)
+
+    def _within(self, low: Array, high: Array) -> Self:
+        """Empty the weights that rounding or a discount has left too small to solve with."""
+        weights = jnp.where(self.weights.total < FADED**2, 0, self.weights.total)
+        return dataclasses.replace(self, weights=Sum(weights, self.weights.error))
+
+
+@pytree
+class WithStatistics(State):
+    """A state that has statistics and something more."""
+
+    statistics: Statistics
+
+    def _progress(self) -> Progress:
+        return self.statistics._progress()
+
+
+CountingState = Statistics | Histogram | WithStatistics
+_State = TypeVar("_State", bound=CountingState)
+
+
+def statistics_in(state: CountingState) -> Statistics | Histogram:
+    """Return a state's counts and sums, which may be the state itself."""
+    return state.statistics if isinstance(state, WithStatistics) else state
+
+
+def with_statistics(state: _State, statistics: Any) -> _State:
+    """Return the state with other counts and sums."""
+    if isinstance(state, WithStatistics):
+        return dataclasses.replace(state, statistics=statistics)
+    return statistics
+
+
+def exploration_at(g: Exploration, state: Counts) -> Array:
+    """Evaluate g for each arm."""
+    return evaluate(g, state.t, state.n, state.horizon, state.arms, state.n)
