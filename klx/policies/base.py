@@ -55,7 +55,7 @@ class Policy:
         for base in cls.__bases__:
             if vars(base).get("__final__"):
                 raise TypeError(
-                    f"{base.__name__} is final: subclass IndexPolicy or Policy, and hold it in a field"
+                    f"{base.__name__} is final: write a Policy that holds it in a field"
                 )
 
     def init(self, arms: int, horizon: ArrayLike) -> Any:

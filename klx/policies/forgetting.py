@@ -9,7 +9,6 @@ from typing import Any, final
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -189,13 +188,15 @@ class SlidingWindow(_Forgetful):
     plays: int = setting(low=1, whole=True, static=True)
     _room: int = static(repr=False)
 
-    def update_round(self, state: ForgetfulState, arms: Any, rewards: Any) -> ForgetfulState:
-        if np.size(arms) > self.plays:
+    def _observe(
+        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+    ) -> ForgetfulState:
+        if opens_round is False and not is_traced(state) and state.memory.filled >= self.plays:
             raise InputError(
-                f"this window has room for {self.plays} of a round's {np.size(arms)} rewards: "
-                f"give sliding_window plays={np.size(arms)}"
+                f"this round has more rewards than the window's plays={self.plays}: give "
+                "sliding_window the most that a round can have"
             )
-        return super().update_round(state, arms, rewards)
+        return super()._observe(state, arm, reward, arrived, opens_round)
 
     def _start(self, statistics: Statistics | Histogram) -> _Learnt:
         return statistics, empty_window(statistics.arms, self.window, self._room, self.plays)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from typing import TypeVar
 
 import jax
@@ -51,13 +50,9 @@ def save_state(
     if not (arrays := _arrays(state)):
         raise InputError(f"{quote(state)} holds no numbers: save what init or update returned")
     if isinstance(state, State) and state._progress().is_provisional:
-        raise InputError(
-            "what at_round returns is only for select: save the state that it was given"
-        )
+        raise InputError("what at_round returns is only for select: save the state before it")
     if isinstance(state, State) and any(np.isnan(x).any() for x in arrays.values()):
-        raise InputError(
-            "a bad step under jit has left a NaN in this state: keep the last good one"
-        )
+        raise InputError("a bad step under jit left a NaN in this state: keep the last good one")
     entries = {key: {"dtype": x.dtype.name, "values": x.tolist()} for key, x in arrays.items()}
     record = {"format": FORMAT, "version": VERSION, "policy": _label(state, policy)}
     write_atomically(as_path(path), f"{json.dumps(record | {'arrays': entries})}\n".encode())
@@ -112,14 +107,10 @@ def load_state(
         saved = _from_version_1(saved, like, name)
     if saved.keys() != wanted.keys():
         raise InputError(f"{name} holds the state of another kind of policy")
-    for place, state in _forgetful_parts(like):
+    for place, _ in _forgetful_parts(like):
         # The GLR test has more levels in float64, and those that float32 lacks are still empty.
-        if (
-            not isinstance(state.memory, Window | None)
-            and saved[key := f"{place}.memory[0]"].ndim == 2
-        ):
-            missing = max(len(wanted[key]) - len(saved[key]), 0)
-            saved[key] = np.pad(saved[key], ((0, missing), (0, 0)))
+        if np.ndim(sums := saved.get(key := f"{place}.memory[0]")) == 2:
+            saved[key] = np.pad(sums, ((0, max(len(wanted[key]) - len(sums), 0)), (0, 0)))
 
     def restored(key: str, leaf: jax.Array) -> jax.Array:
         array, model = saved[key], wanted[key]
@@ -130,8 +121,8 @@ def load_state(
             )
         if array.shape != model.shape or not np.can_cast(array.dtype, model.dtype):
             raise InputError(
-                f"{name} has {array.dtype} of shape {array.shape} in {quote(key)}, where `like` has "
-                f"{model.dtype} of shape {model.shape}: give it the same number of arms and settings"
+                f"{name} has {array.dtype}{list(array.shape)} in {quote(key)}, where `like` has "
+                f"{model.dtype}{list(model.shape)}: give it the same number of arms and settings"
             )
         value = jnp.asarray(array, model.dtype)
         return jax.random.wrap_key_data(value, dtype=leaf.dtype) if _is_key(leaf) else value
@@ -152,12 +143,8 @@ def _is_key(leaf: object) -> bool:
 
 def _arrays(state: object, prefix: str = "") -> _Arrays:
     """Name each leaf by its place in the state."""
-    arrays = {
-        prefix + jax.tree_util.keystr(place): np.asarray(
-            jax.random.key_data(x) if _is_key(x) else x
-        )
-        for place, x in jax.tree.leaves_with_path(state)
-    }
+    leaves = {prefix + jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(state)}
+    arrays = {k: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for k, x in leaves.items()}
     if any(array.dtype.kind not in "biuf" for array in arrays.values()):
         raise InputError(f"a state must be a pytree of numbers, not {quote(state)}")
     return arrays
@@ -177,19 +164,12 @@ def _from_version_1(saved: _Arrays, like: object, name: str) -> _Arrays:
             continue
         # Version 1 counted each reward as a round.
         saved[f"{place}.rounds"] = t = np.asarray(seen.sum(), np.int32)
-        ring = [saved.get(f"{place}.memory[{part}]") for part in (0, 1)]
-        if isinstance(state.memory, Window) and all(np.ndim(x) == 1 for x in ring):
-            held = min(t, int(state.memory.length))
-            if held != sum(
-                x.sum()
-                for k, x in saved.items()
-                if re.fullmatch(re.escape(place) + r"\.inner.*\.pulls", k)
-            ):
+        ring = [f"{place}.memory[0]", f"{place}.memory[1]"]
+        if isinstance(state.memory, Window) and all(np.ndim(saved.get(x)) == 1 for x in ring):
+            pulls = saved.get(f"{place}.inner.pulls", saved.get(f"{place}.inner.statistics.pulls"))
+            if np.sum(pulls) != (held := min(t, int(state.memory.length))):
                 raise InputError(f"{name} was saved with another window: give the same one")
-            rows = [
-                saved.pop(f"{place}.memory[{part}]").take(range(t - held, t), mode="wrap")
-                for part in (0, 1)
-            ]
+            rows = (saved.pop(x).take(np.arange(t - held, t), mode="wrap") for x in ring)
             saved |= _arrays(_refilled(state.memory, *rows), f"{place}.memory")
     if isinstance(like, State):
         return saved
