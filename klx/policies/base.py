@@ -16,7 +16,7 @@ from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._kernels.over_arms import argmax_by_word, marked
 from klx._pytree import pytree
-from klx._random import random_words
+from klx._random import call_with_key, random_words
 from klx.arms import Arms
 from klx.exploration.formulas import Formula
 from klx.exploration.soundness import refuse_nan
@@ -207,6 +207,9 @@ class Policy:
         """The range of the rewards, the family and the g that a problem must suit."""
         return Requirements()
 
+    def _function_to_check(self) -> Any:
+        return self._requirements().function
+
     def _check_step(self, state: Any, arm: int, reward: float) -> None:
         """Refuse a live step that is in range, but that the policy cannot learn from."""
 
@@ -275,6 +278,10 @@ def as_policy(policy: AnyPolicy) -> Policy:
 def suited(policy: AnyPolicy, arms: Arms) -> Policy:
     """The policy that an engine plays on these arms."""
     return as_policy(as_policy(policy).suited_to(arms))
+
+
+def seeded(policy: AnyPolicy, state: Any, key: Array) -> Any:
+    return call_with_key(as_policy(policy).seeded, state, key)
 
 
 def wrapped_field(policy: AnyPolicy) -> str | None:
@@ -376,7 +383,7 @@ def require_family_fits(family: Family, arms: Arms) -> None:
     needs = Requirements.of(family)
     require_rewards_in(arms, needs.low, needs.high, needs.who)
     # Another family's arrays may be tables of its own.
-    for leaf in jax.tree.leaves(family) if offered(family, "score_series") else ():
+    for leaf in jax.tree.leaves(family) if family.score_series else ():
         if np.shape(leaf) not in ((), (1,), (len(arms),)):
             raise InputError(
                 f"the {type(family).__name__} family has numbers of shape {np.shape(leaf)}: give "

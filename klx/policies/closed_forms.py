@@ -105,7 +105,7 @@ class CHK(IndexPolicy):
 
 def _variance_bound(family: Family | None, who: str) -> ArrayLike:
     family = as_family(Gaussian() if family is None else family)
-    if (variance := offered(family, "variance_bound")) is None:
+    if (variance := family.variance_bound) is None:
         raise InputError(
             f"{who} needs a bound on the variance, which the {type(family).__name__} family "
             "lacks: give it the Gaussian family of the variance that you have in mind"

@@ -101,6 +101,8 @@ def checked_update(update: _Function) -> _Function:
     def call(
         self: _LivePolicy, state: State, arm: ArrayLike, reward: ArrayLike, *more: object
     ) -> object:
+        if not isinstance(state, State):
+            return step(self, state, *checked_pull(arm, reward, len(state.pulls), self._family))
         pull = checked_pull(arm, reward, state._progress().arms, self._requirements())
         if not is_traced((state, pull)):
             self._check_step(state, int(pull[0]), float(pull[1]))
@@ -246,3 +248,7 @@ def is_pending(who: str, t: ArrayLike, pulls: ArrayLike, seen: Array) -> Array:
             "them, or use an index policy or Thompson sampling"
         )
     return pending
+
+
+def one_pull(arm: Any, reward: Any, arms: int, dtype: Any) -> tuple[Array, Array]:
+    return checked_pull(arm, reward, arms, Requirements())

@@ -30,7 +30,7 @@ from klx.policies.statistics import Statistics, WithStatistics, exploration_at, 
 
 def evidence_against(family: Family, state: Statistics) -> Array:
     """n kl(mean, best mean) for each arm; exactly 0 for the best."""
-    if offered(family, "two_outcomes"):
+    if family.two_outcomes:
         return bernoulli_evidence(state.n, state.mean, failures(state) / state.n)
     mean = mean_within(family, state.total, state.n)
     best = largest_for_all(mean)

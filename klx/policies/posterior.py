@@ -71,7 +71,7 @@ class PosteriorPolicy(ScoringPolicy):
 
     @property
     def _kind(self) -> str:
-        return offered(self.family, "conjugate_prior")
+        return self.family.conjugate_prior
 
     @property
     def _has_prior(self) -> bool:
@@ -174,6 +174,8 @@ class Thompson(PosteriorPolicy):
             return jnp.log(beta_odds(key, a + (a < 1), b + (b < 1))) + (top - bottom)
         logs = jnp.log(sampling.gammas(key, a + (a < 1)) / b) + sampling.log_shrinkage(key, a)
         return logs if self._kind == "gamma" else -logs
+
+    _draws = _scores
 
 
 def posterior_draws(family: Family, state: Statistics, key: Array) -> Array:

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 def histories(seed, is_binary):
     """Random feedback, (histories, steps): arm, reward, whether it arrived and opens a round.
 
-    Some arms fall idle, so that they fade; and some rewards come in long runs, so that they restart.
+    Some arms fall idle, so that they fade. Rewards come in long runs, which cause restarts.
     """
     rng, shape = np.random.default_rng(seed), (HISTORIES, STEPS)
     active = np.repeat(rng.integers(1, ARMS + 1, (HISTORIES, 4)), STEPS // 4, axis=1)
@@ -127,11 +127,11 @@ def test_forgetting_follows_the_model(case):
     if wrapper == "restart" or name == "npts":
         return  # A restart pulls the arms in order, and NPTS owes no arm a pull.
     # Where arms have nothing remembered, the choice is uniform among them.
-    empty, chosen = (counts == 0)[:, 60:].reshape(-1, ARMS), chosen[:, 60:].ravel()
-    is_owed = name == "chk" and (histories(0, False)[0][..., None] == range(ARMS)).cumsum(1) < 12
-    steps = np.flatnonzero(
-        empty.any(axis=1) & ~np.broadcast_to(is_owed, counts.shape)[:, 60:].any(2).ravel()
-    )
+    arm, _, arrived, _ = histories(0, is_binary)
+    pulls = ((arm[..., None] == range(ARMS)) & arrived[..., None]).cumsum(axis=1)
+    is_past_first_pulls = pulls.min(axis=2) >= (3 if name == "chk" else 1)
+    empty, chosen = counts[is_past_first_pulls] == 0, chosen[is_past_first_pulls]
+    steps = np.flatnonzero(empty.any(axis=1))
     assert empty[steps, chosen[steps]].all()
     expected = (empty[steps] / empty[steps].sum(axis=1, keepdims=True)).sum(axis=0)
     found = np.bincount(chosen[steps], minlength=ARMS)
@@ -174,7 +174,7 @@ def test_forgetting_nothing_is_the_plain_policy(name):
     ids=["window", "discount"],
 )
 def test_several_plays_forget_by_rounds(policy, truth):
-    """The truth, which has a standard error of 0.6, is from a scalar program of the papers' rule."""
+    """The regrets under the papers' rules are known with a standard error of 0.6."""
     arms = MultiplePlays(Changing([SIX, Bernoulli(SIX.means[::-1])]), 3)
     out = klx.simulate(policy, arms, KEY, 500, 500, at=[])
     assert abs(out.mean_regret[-1] - truth) < 4 * np.hypot(out.stderr[-1], 0.6)
@@ -252,3 +252,52 @@ def test_what_is_pending_is_not_what_is_forgotten(policy):
     assert_allclose(shown.pulls_made - shown.pulls, [1, 2])
     with pytest.raises(klx.InputError, match="already seen"):
         policy.at_round(state, 8, [2, 4])
+
+
+@pytest.mark.parametrize(
+    ("problem", "settings"),
+    [
+        (lambda w: (policies.sliding_window(UCB, w, longest=7), SWAP), [5, 0, 5.5, 8]),
+        (lambda d: (policies.discounted(UCB, d), SWAP), [0.5, 0, 1.5, np.nan]),
+        (lambda c: (UCB, Changing([*ROWS, ROWS[0]], c)), [[4, 8], [8, 4], [-5, 4], [4.5, 8]]),
+        (lambda e: (UCB, Batched(ROWS[0], ends=e)), [[4, 8], [8, 4], [-5, 4], [4.5, 8]]),
+    ],
+    ids=["window", "discount", "changes", "ends"],
+)
+@pytest.mark.slow
+def test_a_bad_traced_setting_fails_its_runs(problem, settings):
+    ok = jax.jit(lambda x: klx.simulate(*problem(x), KEY, 12, 2, []).ok.any())
+    assert [bool(ok(jnp.array(x, float))) for x in settings] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        lambda w: (policies.sliding_window(UCB, w, longest=30), SWAP),
+        lambda c: (UCB, Changing(ROWS, c[None])),
+    ],
+)
+def test_a_whole_number_has_no_slope_of_zero(problem):
+    with pytest.raises(klx.InputError, match="sweep it in a grid"):
+        jax.grad(lambda x: klx.expected_regret(*problem(x), KEY, 50, 8))(jnp.array(20.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("discount", "ends"), [(0.9, [0.89, 0.91]), (0.5, [0.45, 0.55]), (1, [0.999, 1])]
+)
+def test_a_discount_moves_by_a_share_of_its_distance_from_one(discount, ends):
+    def policy(discount):
+        return policies.discounted(policies.thompson(), discount)
+
+    found = klx.sensitivity.regret_slopes(policy(discount), SWAP, KEY, 100, 256)
+    assert_allclose([found.low.discount, found.high.discount], ends, 1e-5)
+    low, high = (klx.simulate(policy(x), SWAP, KEY, 100, 256).mean_regret[-1] for x in ends)
+    assert_allclose(found.slope.discount, (high - low) / np.ptp(ends), 0.02)
+
+
+@pytest.mark.slow
+def test_a_tuned_discount_never_passes_one():
+    policy = policies.discounted(policies.thompson(), 0.9)
+    tuned = klx.tune(policy, ROWS[0], KEY, 100, 512, steps=40, test_runs=4096, worst=False)
+    assert 0.97 < tuned.policy.discount <= 1 and tuned.regret < 0.7 * tuned.initial_regret

@@ -14,7 +14,6 @@ import klx
 from klx import InputError, families, policies
 from klx._numerics import Sum
 from klx.policies import Statistics
-from klx.policies.indexed import scores_of
 
 HORIZON = 10**6
 KEY = jax.random.key(0)
@@ -90,7 +89,7 @@ def test_means_next_to_one_stay_ordered(name):
     # The sums differ by one part in 2^24, so the means round alike or nearly.
     n = 2**23
     state = Statistics.of_coins([n, n + 1, n], [n - 1, n, n - 2], 10**8)
-    scores = jax.jit(scores_of)(getattr(policies, name)(), state)
+    scores = jax.jit(getattr(policies, name)()._scores)(state, None)
     assert scores[0] > scores[2] < scores[1]
 
 
