@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._errors import InputError
 from klx._kernels.over_arms import smallest, sum_over, untried_or
 from klx._pytree import Range, pytree, setting

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import no_gradient
 from klx._kernels.over_arms import bernoulli_evidence, largest_for_all, next_queue, untried_or
 from klx._pytree import pytree

@@ -11,7 +11,6 @@ from jax import Array
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import as_floats, quote
 from klx._errors import InputError
 from klx._kernels import sampling
