@@ -69,7 +69,7 @@ def test_no_policy_is_left_out():
     }
     tools = {"index", "rescaled", "fair_argmax", "load_state", "save_state"}
     tools |= {"sliding_window", "discounted", "restarting"}
-    in_test_rivals = {"kl_ms", "epsilon_greedy", "tsallis_inf", "npts", "cp_ucb_2011"}
+    in_test_rivals = {"kl_ms", "epsilon_greedy", "tsallis_inf", "cp_ucb_2011"}
     assert own == {*INDEXED, "dmed", "dmed_plus", "thompson", "chk", *in_test_rivals, *tools}
 
 

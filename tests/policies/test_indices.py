@@ -99,13 +99,11 @@ def test_a_bad_reward_is_never_passed_over(name):
 
     @jax.jit
     def choice(reward):
-        state = policy.update(policy.init(2, 10), 0, reward)
+        state = policy.update(policy.seeded(policy.init(2, 10), KEY), 0, reward)
         return policy.select(policy.update(state, 1, 1.0), KEY)
 
     assert choice(0.5) >= 0
-    assert choice(jnp.nan) == -1
-    if name != "ucb_v":
-        assert choice(1.5) == choice(-0.5) == -1
+    assert choice(jnp.nan) == choice(1.5) == choice(-0.5) == -1
 
 
 @pytest.mark.parametrize(

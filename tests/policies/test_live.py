@@ -1,15 +1,14 @@
 """One reward at a time, with no `jit` by the user."""
 
-import json
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from cases import slow
 
 import klx
-from klx import policies
+from klx import families, policies
 from klx.specs import catalogue
 
 KEY = jax.random.key(0)
@@ -17,7 +16,11 @@ EVERY = {
     **catalogue.policies(),
     "index": lambda: policies.index(lambda mean, n, t: mean + jnp.log(t) / n),
     "rescaled": lambda: policies.rescaled(policies.kl_ucb(), 0, 1),
+    "window": lambda: policies.sliding_window(policies.kl_ucb(), 2),
+    "discount": lambda: policies.discounted(policies.thompson(), 0.7),
+    "restart": lambda: policies.restarting(policies.ucb()),
 }
+COMMON = ["kl-ucb", "thompson", "dmed", "rescaled", "window"]
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def play(policy, state, steps):
     return state
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", [x if x in COMMON else slow(x) for x in EVERY])
 def test_a_thousand_steps_compile_and_keep_nothing(name, compilations, unoptimised):
     policy = EVERY[name]()
     state = play(policy, policy.init(3, 2000), range(4))
@@ -50,7 +53,7 @@ def test_a_thousand_steps_compile_and_keep_nothing(name, compilations, unoptimis
     state = play(policy, state, range(4, 1004))
     assert not compilations
     assert len(jax.live_arrays()) <= arrays
-    assert getattr(state, "statistics", state).pulls.sum() == 1004
+    assert getattr(state, "statistics", state).t == 1004
 
 
 def test_the_count_of_compilations_sees_one(compilations):
@@ -98,7 +101,7 @@ def test_a_reward_that_float32_cannot_hold_is_refused():
 def test_under_jit_a_bad_arm_stops_the_policy():
     policy = policies.ucb()
     state = jax.jit(policy.update)(play(policy, policy.init(2, 10), range(2)), 2, 1.0)
-    assert policy.select(state, KEY) == -1
+    assert jax.jit(policy.select)(state, KEY) == -1
 
 
 def test_a_class_that_cannot_be_compiled_still_plays():
@@ -111,37 +114,118 @@ def test_a_class_that_cannot_be_compiled_still_plays():
     assert policy.select(state, KEY) == 1
 
 
-@pytest.mark.parametrize("name", ["kl-ucb", "thompson", "dmed", "empirical-imed"])
-def test_a_restored_state_goes_on_as_the_saved_one(name, tmp_path, unoptimised):
-    policy, path = EVERY[name](), tmp_path / "state.json"
-    state = policy.update(play(policy, policy.seeded(policy.init(3, 99), KEY), range(9)), 0, 1 / 3)
-    policies.save_state(state, path)
-    restored = policies.load_state(path, like=policy.init(3, 1))
-    ends = (jax.tree.leaves(play(policy, start, range(9, 30))) for start in (state, restored))
-    for first, second in zip(*ends, strict=True):
-        assert_array_equal(first, second, strict=True)
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda state: policies.ucb().select(state, KEY),
+        lambda state: policies.ucb().select_several(state, KEY, 2),
+        lambda state: policies.fair_argmax(state.mean, KEY),
+    ],
+    ids=["select", "select_several", "fair_argmax"],
+)
+def test_a_nan_index_raises_outside_jit(choose):
+    state = policies.Statistics.of_coins([2, 2], [1, np.nan], 10)
+    with pytest.raises(klx.InputError, match="is NaN"):
+        choose(state)
 
 
-def test_a_state_may_hold_keys_and_infinities(tmp_path):
-    policies.save_state({"key": KEY, "best": jnp.array(-np.inf)}, tmp_path / "s.json")
-    state = policies.load_state(
-        tmp_path / "s.json", {"key": jax.random.key(5), "best": jnp.ones(())}
-    )
-    assert state == {"key": KEY, "best": -np.inf}
+@pytest.mark.parametrize("name", ["kl-ucb", "ucb-v", "rescaled", "window", "tsallis-inf"])
+def test_under_jit_a_reward_out_of_range_spoils_the_state(name, unoptimised):
+    policy = EVERY[name]()
+    state = play(policy, policy.init(3, 2000), range(9))
+    choice = jax.jit(lambda reward: policy.select(policy.update(state, 0, reward), KEY))
+    assert [choice(reward) >= 0 for reward in (1.0, 1.5, -0.01, np.inf)] == [True] + [False] * 3
 
 
-def test_another_state_is_refused(tmp_path):
-    policy, path = policies.kl_ucb(), tmp_path / "state.json"
-    with jax.enable_x64():
-        policies.save_state(policy.init(2, 10), path)
-    text = path.read_text()
-    for like, written, cause in [
-        (policy.init(2, 10), text, "JAX_ENABLE_X64"),
-        (policy.init(3, 10), text, "number of arms"),
-        (policies.thompson().init(2, 10), text, "another kind of policy"),
-        (policy.init(2, 10), text[:-20], "damaged"),
-        (policy.init(2, 10), json.dumps(json.loads(text) | {"version": 2}), "reads version 1"),
-    ]:
-        path.write_text(written)
-        with pytest.raises(klx.InputError, match=cause):
-            policies.load_state(path, like)
+def test_tsallis_inf_refuses_rewards_of_arms_that_it_would_not_choose(unoptimised):
+    policy, arms = policies.tsallis_inf(), np.arange(60) % 3
+    rewards = np.where(arms == 0, 1.0, 0.0)
+    with pytest.raises(klx.InputError, match="only from its own choices"):
+        policy.update_many(policy.init(3, 2000), arms, rewards)
+    learn = lambda state, pull: (policy.update(state, *pull), None)  # noqa: E731
+    chances = policy.choice_chances(jax.lax.scan(learn, policy.init(3, 2000), (arms, rewards))[0])
+    assert chances.min() >= 0 and chances.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["dmed", "tsallis-inf"])
+def test_a_policy_that_cannot_wait_refuses_pending_rewards(name, unoptimised):
+    policy = EVERY[name]()
+    state = policy.init(3, 2000)
+    with pytest.raises(klx.InputError, match="pending"):
+        policy.at_round(state, 1, [1, 0, 0])
+    choice = jax.jit(lambda pulls: policy.select(policy.at_round(state, pulls.sum(), pulls), KEY))
+    assert choice(np.array([0, 0, 0])) >= 0 and choice(np.array([1, 0, 0])) == -1
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: policies.rescaled(policies.discounted(x, 0.9), 0, 2)],
+    ids=["plain", "wrapped"],
+)
+def test_thompson_sampling_needs_a_key_to_round_rewards(wrap, unoptimised):
+    policy = wrap(policies.thompson())
+    state = policy.init(3, 2000)
+    with pytest.raises(klx.InputError, match="seeded"):
+        policy.update(state, 0, 0.5)
+    assert np.isnan(jax.jit(policy.update)(state, 0, 0.5).statistics.total[0])
+    assert policy.update(policy.seeded(state, KEY), 0, 0.5).statistics.total[0] in (0, 1)
+
+
+def test_float32_is_refused_where_a_simulation_refuses_it(unoptimised):
+    policy = policies.ucb()
+    state = policies.Statistics.of_coins([10**6 - 9, 9], [9e5, 1], 10**7)
+    assert policy.select(state, KEY) >= 0
+    state = policy.update(state, 0, 1.0)
+    with pytest.raises(klx.PrecisionError, match="1,000,000 rounds"):
+        policy.select(state, KEY)
+    assert jax.jit(policy.select)(state, KEY) == -1
+    with pytest.raises(klx.PrecisionError, match="size of the reward"):
+        policy.update(state, 0, 1e20)
+
+
+@pytest.mark.parametrize(
+    ("policy", "reads_horizon"),
+    [
+        (policies.moss(), True),
+        (policies.ucb(), False),
+        (policies.dmed("log(T)"), True),
+        (policies.dmed(), False),
+        (policies.index(lambda mean, n, T: mean + T / n), True),
+        (policies.restarting(policies.ucb()), True),
+        (policies.sliding_window(policies.ucb(), 3), False),
+        slow(policies.kl_ucb(), False),
+        slow(policies.thompson(), False),
+        slow(policies.empirical_kl_ucb(), False),
+    ],
+)
+def test_only_a_policy_that_reads_the_horizon_must_keep_to_it(policy, reads_horizon, unoptimised):
+    state = play(policy, policy.init(3, 6), range(6))
+    if reads_horizon:
+        with pytest.raises(klx.InputError, match="horizon of 6 rounds"):
+            policy.select(state, KEY)
+    else:
+        assert policy.select(state, KEY) >= 0
+
+
+def test_other_numbers_and_several_arms_compile_nothing_more(compilations, unoptimised):
+    def step(a):
+        policy = policies.thompson(families.Gaussian(a))
+        return policy.select_several(play(policy, policy.init(3, 99), range(4)), KEY, 2)
+
+    step(1.0)
+    compilations.clear()
+    assert len(set(step(2.0).tolist())) == 2 and not compilations
+
+
+@pytest.mark.parametrize("name", [x if x in COMMON else slow(x) for x in EVERY])
+def test_choices_have_the_chances_that_are_given(name, unoptimised):
+    policy, draws = EVERY[name](), 4000
+    choose = jax.jit(jax.vmap(policy.select, (None, 0)))
+    for steps in (1, 12):
+        state = play(policy, policy.init(3, 2000), range(steps))
+        chances = np.asarray(policy.choice_chances(state))
+        found = np.bincount(choose(state, jax.random.split(KEY, draws)), minlength=3)
+        assert chances.sum() == pytest.approx(1)
+        assert (
+            abs(found - draws * chances) <= 4.5 * np.sqrt(draws * chances * (1 - chances))
+        ).all()

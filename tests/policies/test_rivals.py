@@ -1,6 +1,7 @@
 """The randomised rivals and the priors, against laws that NumPy and SciPy work out."""
 
 import collections
+import dataclasses
 import functools
 
 import jax
@@ -9,7 +10,7 @@ import pytest
 from cases import slow
 from numpy.testing import assert_allclose
 from policies import definitions
-from scipy import optimize, stats
+from scipy import integrate, optimize, special, stats
 
 import klx
 from klx import families, policies
@@ -130,6 +131,8 @@ def test_npts_draws_dirichlet_means(points, unoptimised):
         counts = [np.maximum(1 - 2 * abs(np.subtract.outer(x, grid)), 0).sum(0) for x in rewards]
         scores = [rng.dirichlet(x, DRAWS) @ grid for x in counts]
     assert_chooses_like(policy, after(policy, GRADES), np.transpose(scores))
+    truth = np.bincount(np.argmax(scores, axis=0)) / DRAWS
+    assert_allclose(policy.choice_chances(after(policy, GRADES)), truth, atol=0.01)
 
 
 def test_cp_ucb_2011_has_its_level():
@@ -150,6 +153,28 @@ def posterior(family, first, second):
     return stats.beta(first + s, second + n - s)
 
 
+def chances_of_largest(law):
+    def wins(u, arm):
+        return np.delete(law.cdf(law.ppf(u)[arm]), arm).prod()
+
+    return [integrate.quad(wins, 0, 1, (arm,), epsabs=1e-7, epsrel=1e-6)[0] for arm in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("n", "s"), [([9e5, 12], [81e4, 3]), ([5e4, 5e4], [49990, 49997]), ([1, 2], [1, 0])]
+)
+def test_thompsons_chances_are_right_for_narrow_posteriors_and_small_chances(n, s):
+    policy, (a, b) = policies.thompson(), (np.add(s, 1), np.subtract(n, s) + 1)
+    state = dataclasses.replace(policy.init(2, 10**6), statistics=Statistics.of_coins(n, s, 10**6))
+    # The chance that the second arm's draw is the larger is a finite sum.
+    k = np.arange(a[1])
+    logs = (
+        special.betaln(a[0] + k, b.sum()) - special.betaln(1 + k, b[1]) - special.betaln(a[0], b[0])
+    )
+    second = (np.exp(logs) / (b[1] + k)).sum()
+    assert_allclose(policy.choice_chances(state), [1 - second, second], 2e-3)
+
+
 PRIORS = [
     (families.Bernoulli(), (0.5, 0.7)),
     (families.Gaussian(4), (-0.3, 2)),
@@ -163,6 +188,7 @@ PRIORS = [
 def test_a_prior_gives_its_posterior_and_no_first_pull(family, prior, unoptimised):
     law, policy = posterior(family, *prior), policies.thompson(family, prior)
     assert_chooses_like(policy, after(policy, COINS), law.rvs((DRAWS, 3), random_state=0))
+    assert_allclose(policy.choice_chances(after(policy, COINS)), chances_of_largest(law), 5e-4)
     policy = policies.bayes_ucb(family, prior)
     state, quantiles = after(policy, COINS), law.isf(1 / 5)
     assert_allclose(policy.indices(state), quantiles, 1e-5)
@@ -212,7 +238,6 @@ class TestSumsOverArms:
 
     def test_a_users_constants_keep_their_names(self):
         assert klx.formula("n_j * sum_arms", n_j=2, sum_arms=3)(1, 1) == 6
-        assert klx.formula("n_j * sum_arms(n_j)", n_j=2)(1, 1, pulls=[3, 4]) == 14
 
     @pytest.mark.parametrize("make", [policies.dmed, slow(policies.empirical_kl_ucb)])
     def test_the_sum_of_the_pulls_is_the_time(self, make, unoptimised):

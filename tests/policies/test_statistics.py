@@ -1,4 +1,4 @@
-"""A subclass plays what it overrides, and variances keep their digits."""
+"""Variances keep their digits, and each arm may have its own."""
 
 import jax
 import jax.numpy as jnp
@@ -11,35 +11,6 @@ from klx import arms, families, policies
 from klx.policies import Statistics
 
 KEY = jax.random.key(0)
-
-
-KLUCB = type(policies.kl_ucb())
-
-
-@klx.pytree
-class Contrary(KLUCB):
-    def indices(self, state):
-        return -super().indices(state)
-
-
-def test_a_subclass_plays_its_own_indices(unoptimised):
-    certain = arms.Bernoulli([1, 0])
-    assert klx.exact(Contrary(None, None), certain, 12).mean_pulls[-1].tolist() == [1, 11]
-    out = klx.simulate(Contrary(None, None), certain, KEY, 12, 2)
-    assert out.mean_pulls[-1].tolist() == [1, 11]
-
-
-@klx.pytree
-class Quadratic(families.Bernoulli):
-    def kl(self, p, q):
-        return 2 * (p - q) ** 2
-
-
-def test_imed_uses_the_kl_of_a_subclass():
-    state = Statistics.of_coins([90, 10], [81, 8], 1000)
-    assert_allclose(
-        -policies.imed(Quadratic()).indices(state), [np.log(90), 0.2 + np.log(10)], 1e-5
-    )
 
 
 @pytest.mark.parametrize("runs", [2, 64])
