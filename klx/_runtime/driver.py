@@ -41,14 +41,6 @@ def lanes_for(arms: int, platform: str | None = None, room: int = 0) -> int:
     return min(lanes, max(2 ** (23 if is_cpu else 29) // max(room, 1), VECTOR))
 
 
-def room_of(tree: Any) -> int:
-    """The rewards for which each run keeps room, in the parts of a pytree that have a `room`."""
-    parts, _ = jax.tree.flatten(tree, is_leaf=lambda part: part is not tree)
-    own = getattr(tree, "room", 0) or getattr(tree, "_room", 0)
-    inside = sum(room_of(part) for part in parts if part is not tree)
-    return inside + (own if isinstance(own, int) else 0)
-
-
 def side_by_side(runs: int, arms: int, platform: str | None = None) -> int:
     """How many jobs of so many runs to play in one call."""
     platform = platform or jax.default_backend()

@@ -16,7 +16,7 @@ from klx._errors import InputError, too_fine
 from klx._random import portable
 from klx._runtime.dispatch import default_platform
 from klx.arms.base import Arms, Limit, is_prior
-from klx.engines.strides.pace import Pace, pace_for, takes_strides
+from klx.engines.strides.pace import Pace, pace_of
 from klx.environments.base import Environment, as_arms, as_environment, laws_in, layers_of
 from klx.environments.late import is_late
 from klx.exploration.soundness import limits_of
@@ -74,8 +74,7 @@ def make_problem(
     times = checkpoints(horizon, at)
     bytes_per_time = 4 * len(arms) + 2 * jnp.result_type(float).itemsize
     run_ids = run_numbers(runs, first_run, len(times) * bytes_per_time)
-    pace = pace_for(horizon, len(arms))
-    pace = pace if pace and takes_strides(policy, arms) else None
+    pace = pace_of(policy, arms, horizon, rounds=np.inf)
     precise = is_precise(policy, arms, horizon)
     return Problem(policy, arms, key, run_ids, times, horizon, precise, pace)
 

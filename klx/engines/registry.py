@@ -1,7 +1,7 @@
 """The engines: what each serves, what it costs, and which one plays a problem."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -132,9 +132,3 @@ def choose_engine(
     except InputError as error:
         return "rounds", str(error)
     return ("leaps", "") if pays else ("rounds", "leaps would be no faster")
-
-
-def pairing(engines: Iterable[str]) -> str:
-    """Say whether the differences between cells that these engines played are paired."""
-    apart = sorted(name for name in set(engines) if name and not ENGINES[name].paired)
-    return f"paired unless either {' or '.join(apart)}" if apart else "paired"

@@ -11,13 +11,11 @@ from klx.arms import Arms
 from klx.engines.loop import state_size
 from klx.engines.problem import Luck, Problem, Times, check_numbers, make_problem
 from klx.engines.recorders import Recorded, Recorder
-from klx.engines.registry import play, record_block
+from klx.engines.registry import record_block
 from klx.engines.result import Result
-from klx.engines.strides.pace import is_worth_compiling
+from klx.engines.strides.pace import pace_of
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
-
-__all__ = ["play", "record", "record_block", "record_runs", "simulate"]
 
 # Rounds that take a few milliseconds, which is what threads cost.
 _BRIEF = 10**6
@@ -98,9 +96,8 @@ def record(
     check_numbers(recorder)
     problem = make_problem(policy, arms, key, horizon, runs, at, first_run)
     # Under `jit` or `vmap` the program may be called many times, so the job's size is unknown.
-    rounds = len(problem.run_ids) * int(horizon)
-    if not is_traced(problem) and not is_worth_compiling(int(horizon), rounds):
-        problem = problem._replace(pace=None)
+    if problem.pace and not is_traced(problem):
+        problem = problem._replace(pace=pace_of(policy, arms, int(horizon), runs * horizon))
     kept = record_runs(recorder, problem)
     if not is_traced(kept) and not np.asarray(kept.ok).all():
         run = problem.run_ids[kept.ok.argmin()]

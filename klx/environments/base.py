@@ -122,8 +122,6 @@ class Environment:
 
     arms: "Arms | Environment"
 
-    pays_at_once = property(lambda self: is_plain(self))
-
     def __len__(self) -> int:
         return len(self.arms)
 

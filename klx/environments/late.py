@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -13,7 +12,7 @@ from klx._checks import is_traced, library_for, whole_number
 from klx._errors import InputError
 from klx._kernels import ring
 from klx._kernels.over_arms import put_first
-from klx._pytree import Range, assign, pytree, static
+from klx._pytree import Range, assign, pytree, setting, static
 from klx._random import uniform
 from klx.arms import Arms
 from klx.environments.base import (
@@ -161,17 +160,14 @@ class Batched(_Late):
         [0 1 0 0]
     """
 
-    size: Array | int | None = None
+    size: Array | int | None = setting(default=None, low=1, whole=True, what="the batch")
     ends: Array | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         if (self.size is None) == (self.ends is None):
             raise InputError("give one of a batch's size and the ends of the batches")
-        if self.size is None or np.ndim(self.size):
-            ends = self.ends if self.size is None else self.size
-            assign(self, size=None, ends=rising_rounds(ends, "the ends of the batches"))
-        elif not is_traced(self.size):
-            assign(self, size=np.int32(whole_number(self.size, "the batch", 1, 2**31 - 1)))
+        if self.ends is not None:
+            assign(self, ends=rising_rounds(self.ends, "the ends of the batches"))
 
     def step(self, world: Any, arm: Array, streams: Streams) -> tuple[Any, Feedback]:
         # No reward is kept here: the policy learns at once, and is held back from acting on it.
@@ -187,8 +183,7 @@ class Batched(_Late):
         return t % self.size == 0
 
     def _has_valid_settings(self) -> Array | bool:
-        is_size = True if self.size is None else (self.size >= 1) & (self.size % 1 == 0)
-        return is_size & are_in_order(self.ends)
+        return are_in_order(self.ends) if self.size is None else self.size >= 1
 
 
 def require_batches_kept(environment: Environment, feedback: Feedback) -> None:

@@ -12,7 +12,7 @@ from klx.arms.laws import Law, kind_of
 from klx.environments.base import Environment, as_arms, is_plain
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited
-from klx.policies.optimistic import KLIndex, kl_index_of
+from klx.policies.optimistic import kl_index_of
 
 # Below these, strides are too short to save time.
 LEAST_HORIZON = 10_000
@@ -61,7 +61,7 @@ class Pace:
         return dataclasses.replace(self, table_runs=runs, table_pulls=pulls)
 
 
-def pace_for(horizon: int, arms: int, platform: str | None = None) -> Pace | None:
+def pace_for(horizon: int, arms: int, platform: str = "") -> Pace | None:
     """The pace for a problem of this size; or None, if it is too short to gain from strides."""
     if horizon < max(LEAST_HORIZON, _ROUNDS_FOR_EACH_ARM * arms):
         return None
@@ -72,30 +72,18 @@ def pace_for(horizon: int, arms: int, platform: str | None = None) -> Pace | Non
 
 
 def pace_of(
-    policy: AnyPolicy,
-    arms: Arms | Environment,
-    horizon: int,
-    rounds: float,
-    platform: str | None = None,
+    policy: AnyPolicy, arms: Arms | Environment, horizon: int, rounds: float, platform: str = ""
 ) -> Pace | None:
     """Return the pace for a job of so many rounds in all; or None, if it should take no strides."""
-    pace = pace_for(horizon, len(arms), platform) if is_worth_compiling(horizon, rounds) else None
+    is_large = horizon >= _LONG_HORIZON or rounds >= _LEAST_ROUNDS
+    pace = pace_for(horizon, len(arms), platform) if is_large else None
     return pace if pace and takes_strides(policy, arms) else None
 
 
-def is_worth_compiling(horizon: int, rounds: float) -> bool:
-    """Whether a job of so many rounds, over all its runs, is large enough to get strides."""
-    return horizon >= _LONG_HORIZON or rounds >= _LEAST_ROUNDS
-
-
-def is_bounded(index: KLIndex) -> bool:
-    """Whether the index can be bounded over a stretch of rounds."""
-    has_floor = index.family.sublinear_upper or index.family.shifted_upper
-    is_known = offered(index.g, "value_range") and index.family.upper_at_score
-    return bool(has_floor and is_known)
-
-
 def takes_strides(policy: AnyPolicy, arms: Arms | Environment) -> bool:
-    """Whether strides serve this policy on these arms, at a horizon that is long enough."""
+    """Say whether the arms are plain, and the policy's index can be bounded over some rounds."""
     index = kl_index_of(suited(policy, as_arms(arms)))
-    return bool(index and is_plain(arms) and has_series(index.family) and is_bounded(index))
+    if index is None or not is_plain(arms) or not has_series(family := index.family):
+        return False
+    has_floor = family.sublinear_upper or family.shifted_upper
+    return bool(has_floor and family.upper_at_score and offered(index.g, "value_range"))
