@@ -120,16 +120,6 @@ def next_queue(queued: Array, arm: Array, listed: Array, spoilt: Array) -> Array
 
 
 @lanes_last
-def add_reward(fields: tuple[Any, ...], arm: Array, reward: Array) -> tuple[Any, ...]:
-    """The fields of `Statistics` one round later. An arm's first reward becomes its origin."""
-    t, horizon, pulls, sums, origin, squares = fields
-    pulled = one_hot(arm, len(pulls))
-    origin = jnp.where(pulled & (pulls == 0), reward, origin)
-    t, pulls, sums = t + 1, pulls + pulled, sums.add(reward, where=pulled)
-    return t, horizon, pulls, sums, origin, squares.add((reward - origin) ** 2, where=pulled)
-
-
-@lanes_last
 def bernoulli_evidence(n: Array, mean: Array, rest: Array) -> Array:
     """n kl(mean, best mean). Near 1, `rest` = 1 - mean holds the digits that the mean has lost."""
     best, least = largest_for_all(mean), settled(smallest(rest))[None]
@@ -180,15 +170,6 @@ def put_first(flags: Array, rows: _Tree, new: _Tree) -> tuple[_Tree, Array]:
         return jnp.where(jnp.expand_dims(here, range(1, 1 + old.ndim - here.ndim)), row[None], old)
 
     return jax.tree.map(put, rows, new), first >= 0
-
-
-@lanes_last
-def remove_reward(fields: tuple[Any, ...], arm: Array, reward: Array, go: Array) -> tuple[Any, ...]:
-    """The pulls, sums and squares without one reward, if `go`. An arm with none starts afresh."""
-    pulls, sums, squares, origin = fields
-    own = one_hot(arm, len(pulls)) & go[None]
-    pulls, sums = pulls - own, (sums.add(-reward, own), squares.add(-((reward - origin) ** 2), own))
-    return pulls, *jax.tree.map(lambda x: x * (pulls > 0), sums)
 
 
 def in_turn(

@@ -21,14 +21,13 @@ from klx.environments.base import Environment, as_arms, as_environment, laws_in,
 from klx.environments.late import is_late
 from klx.exploration.soundness import limits_of
 from klx.policies.base import AnyPolicy, as_policy, unwrapped
+from klx.policies.live import FLOAT32_ROUNDS
 
 # The times that a user asks to keep; None for the default ones.
 Times = ArrayLike | Sequence[int] | None
 
 MAX_HORIZON = 2**31 - 1
 MAX_RUNS = 2**31 - 1
-# At this horizon a pull still moves the leader's index by several float32 roundings.
-FLOAT32_HORIZON = 10**6
 # A Bernoulli score is then g / failures, plus a term of about 1 that float32 would round away.
 _FLOAT32_RADIUS = 1e5
 # Below this, a gap's products with counts would lose digits in float64, or be flushed to 0.
@@ -170,8 +169,8 @@ def check_precision(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -
     is_single = jnp.result_type(float) == jnp.float32
     if not is_single and default_platform() == "tpu":
         raise InputError("a TPU has no true float64: play this on the CPU, with JAX_PLATFORMS=cpu")
-    if is_single and horizon > FLOAT32_HORIZON:
-        raise too_fine(f"the horizon is over {FLOAT32_HORIZON:,}")
+    if is_single and horizon > FLOAT32_ROUNDS:
+        raise too_fine(f"the horizon is over {FLOAT32_ROUNDS:,}")
     for spoilt, cause in _limits(policy, arms, horizon, traced=False):
         if not is_traced(spoilt) and spoilt:
             remedy = "rescale the problem, or cap the value with min"
@@ -202,7 +201,8 @@ def _limits(
                 size = abs(np.asarray(leaf))
                 lost = ((size > 0) & (size < info.tiny)) | ((size > info.max) & (size < np.inf))
                 yield lost.any(), "a number of the policy is too small or too large to be held"
-        if (function := as_policy(policy)._function_to_check()) is not None:
-            is_binary = offered(getattr(policy, "family", None), "two_outcomes")
+        needs = as_policy(policy)._requirements()
+        if needs.function is not None:
+            is_binary = needs.family is not None and needs.family.two_outcomes
             most = _FLOAT32_RADIUS if is_binary and info.bits == 32 else np.inf
-            yield from limits_of(function, len(arms), horizon, most)
+            yield from limits_of(needs.function, len(arms), horizon, most)

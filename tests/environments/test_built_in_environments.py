@@ -17,6 +17,7 @@ from klx.arms import Bernoulli
 from klx.cli.app import execute
 from klx.engines.problem import check_players
 from klx.environments import Batched, Cascade, Changing, Delayed, Drifting, MultiplePlays
+from klx.policies.base import inner_state
 from klx.specs.recipes import Reader
 from klx.theory.lower import named_bound
 
@@ -78,7 +79,7 @@ def test_a_trace_has_the_indices_of_what_is_remembered(forgets):
         arms, rewards, ages = run.arm[: t - 2], run.reward[2:t], np.arange(t - 2)[::-1]
         weights = ages < 7 if "window" in forgets else 0.9**ages
         n, total = (np.bincount(arms, weights * x, 3) for x in (1, rewards))
-        time = min(t, 7) if "window" in forgets else n.sum()
+        time = min(t, 7) if "window" in forgets else (0.9 ** np.arange(t)).sum()
         with np.errstate(all="ignore"):
             indices = np.where(n > 0, total / n + np.sqrt(np.log(time) / (2 * n)), np.inf)
         assert_allclose(run.indices[t], indices, 1e-4, 1e-5)
@@ -90,7 +91,7 @@ def test_a_window_on_a_histogram_is_the_histogram_of_the_window(points):
     inner, rng = policies.empirical_imed(points), np.random.default_rng(0)
     arms, rewards = rng.integers(2, size=40), rng.choice([0, 0.1, 0.3, 0.7, 1], 40)
     policy = policies.sliding_window(inner, 20)
-    found = policy.inner_state(policy.update_many(policy.init(2, 99), arms, rewards))
+    found = inner_state(policy, policy.update_many(policy.init(2, 99), arms, rewards))
     truth = inner.update_many(inner.init(2, 99), arms[-20:], rewards[-20:])
     assert_allclose(inner.indices(found), inner.indices(truth), 1e-4)
 
