@@ -27,6 +27,10 @@ def sample(sampler, *parameters):
     return np.asarray(_sample(sampler, DRAWS, *(jnp.asarray(p, float) for p in parameters)), float)
 
 
+def gamma(key, shape):
+    return sampling.any_gammas(key, shape[None])[0]
+
+
 def assert_law(draws, law):
     """A chi-squared test on cells that reach into both tails."""
     tails = np.geomspace(2e-4, 0.02, 6)
@@ -46,7 +50,7 @@ def test_normals():
 
 @pytest.mark.parametrize("shape", [0.2, 1, 1.5, 4, 30, 1e3, 1e6, 1e8])
 def test_gamma(shape):
-    assert_law(sample(sampling.gamma, shape), stats.gamma(shape))
+    assert_law(sample(gamma, shape), stats.gamma(shape))
 
 
 @pytest.mark.parametrize("count", [4, 35])
@@ -89,10 +93,10 @@ def test_poisson(mean):
 def test_float64(float64):
     for mean in (3, 25):
         assert_law(sample(sampling.poisson, mean), stats.poisson(mean))
-    assert_law(sample(sampling.gamma, 1.5), stats.gamma(1.5))
+    assert_law(sample(gamma, 1.5), stats.gamma(1.5))
     # At these sizes both laws are normal to within 1e-5.
     for size in (1e9, 1e13):
-        for sampler in (sampling.poisson, sampling.gamma):
+        for sampler in (sampling.poisson, gamma):
             assert_law(sample(sampler, size), stats.norm(size, size**0.5))
 
 
@@ -114,7 +118,7 @@ def test_a_draw_depends_on_its_key_alone():
 
 
 def test_nan_goes_through():
-    for sampler in (sampling.gamma, sampling.poisson):
+    for sampler in (gamma, sampling.poisson):
         assert np.isnan(sample(sampler, np.nan)).all()
     assert (sample(sampling.poisson, 0) == 0).all()
 

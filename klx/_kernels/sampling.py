@@ -99,15 +99,10 @@ def any_gammas(key: Array, shapes: Array) -> Array:
     return gammas(key, shapes + (shapes < 1)) * jnp.exp(log_shrinkage(key, shapes))
 
 
-def gamma(key: Array, shape: ArrayLike) -> Array:
-    """A gamma draw of scale 1."""
-    (draw,), (log_factor,) = _boosted_gammas(key, jnp.asarray(shape, float)[None])
-    return draw * jnp.exp(log_factor)
-
-
 def beta(key: Array, a: ArrayLike, b: ArrayLike) -> Array:
     """A beta draw."""
-    draws, log_factors = _boosted_gammas(key, jnp.asarray([a, b], float))
+    shapes = jnp.asarray([a, b], float)
+    draws, log_factors = gammas(key, shapes + (shapes < 1)), _log_shrinkage(key, shapes)
     # Tiny shapes give gamma draws that underflow, but only their ratio matters.
     first, second = draws * jnp.exp(log_factors - jnp.maximum(*log_factors))
     return first / (first + second)
@@ -146,11 +141,8 @@ def _until_accepted(attempt: Callable[[Array], Array], like: Array) -> Array:
         number, draws = carry
         return number + 1, jnp.where(draws < 0, attempt(number), draws)
 
-    return lax.while_loop(_some_failed, again, (jnp.uint32(0), jnp.full_like(like, -1)))[1]
-
-
-def _some_failed(carry: tuple[Array, Array]) -> Array:
-    return any_lane(carry[1] < 0)
+    start = jnp.uint32(0), jnp.full_like(like, -1)
+    return lax.while_loop(lambda carry: any_lane(carry[1] < 0), again, start)[1]
 
 
 def _words(keys: Array, indices: Array) -> tuple[Array, Array]:
@@ -198,11 +190,6 @@ def propose_gamma(y: Array, shape: Array) -> tuple[Array, Array]:
     near = abs(y) < 1 / 8
     log_chance = jnp.where(y <= -1, -jnp.inf, 3 * d * jnp.where(near, -series * y**4, direct))
     return jnp.where(near, d + d * y * (3 + y * (3 + y)), d * (1 + y) ** 3), log_chance
-
-
-def _boosted_gammas(key: Array, shapes: Array) -> tuple[Array, Array]:
-    """Draws G and numbers L such that G exp(L) has the gamma law, for any positive shapes."""
-    return gammas(key, shapes + (shapes < 1)), _log_shrinkage(key, shapes)
 
 
 def log_shrinkage(key: Array, shapes: Array) -> Array:

@@ -14,7 +14,6 @@ from klx._checks import Floats, as_floats, is_traced, library_for, quote, requir
 from klx._errors import InputError
 from klx._pytree import Range, declared_ranges
 from klx._random import call_with_key
-from klx.families.base import slope_of
 
 MAX_ARMS = 100_000
 
@@ -32,6 +31,7 @@ class Arms:
     Attributes:
         means: Each arm's true mean reward, of shape (arms,). Regret is measured against the
             largest.
+        variances: The variance of each arm's reward, needed only by arms that can be tilted.
 
     Examples:
         >>> import jax, klx
@@ -47,12 +47,9 @@ class Arms:
     """
 
     means: Any
+    variances: Any
+    reward_law: Any = None
     uniform_means: ClassVar[bool] = False
-
-    @property
-    def reward_law(self) -> str | None:
-        """The name of the built-in law by which `draw` pays, if it is one."""
-        return None
 
     @property
     def support(self) -> tuple[float, float]:
@@ -96,7 +93,8 @@ class Arms:
     def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
         """Compute log E exp(theta (X - about)) for each arm's reward X.
 
-        A subclass need not define this. With it and `tilted`, klx can sample its rare runs.
+        A subclass need not define this. With it, `tilted` and `variances`, klx can sample rare
+        runs.
 
         Args:
             theta: Numbers whose last axis is over the arms.
@@ -117,11 +115,6 @@ class Arms:
             The arms that pay by those chances.
         """
         raise NotImplementedError(f"{type(self).__name__} arms cannot be tilted")
-
-    @property
-    def variances(self) -> Floats:
-        """The variance of each arm's reward. By default it is found from `cumulant`."""
-        return slope_of(slope_of(lambda x: jnp.asarray(self.cumulant(x))))(jnp.zeros(len(self)))
 
     def __len__(self) -> int:
         return np.shape(self.means)[-1]

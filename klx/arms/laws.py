@@ -18,7 +18,7 @@ from klx._errors import InputError
 from klx._kernels import sampling
 from klx._kernels.over_arms import entry
 from klx._numerics import tolerant
-from klx._pytree import assign, pytree, setting, static
+from klx._pytree import Range, assign, pytree, setting, static
 from klx._random import uniform
 from klx.arms.base import Arms, Limit, Rule, is_prior, per_arm, still_holds
 
@@ -65,8 +65,39 @@ class ByMeans(Law):
         raise NotImplementedError
 
 
+class _Finite(Law):
+    """Laws on a few values, whose `quadrature` is exact."""
+
+    draw_cost = 0.125
+
+    def quadrature(self) -> tuple[Floats, Floats]:
+        raise NotImplementedError
+
+    @tolerant
+    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
+        xp, (values, chances) = library_for((self, theta, about)), self.quadrature()
+        origin = xp.asarray(self.means if about is None else about, float)[..., None]
+        powers = _times(xp.asarray(theta, float)[..., None], values[..., None, :] - origin)
+        powers = xp.where(chances > 0, powers, 0)
+        # About the mean the powers average 0, and without them the sum has only positive terms.
+        terms = _exp_remainder(powers) if about is None else xp.expm1(powers)
+        near = xp.log1p((chances * terms).sum(-1))
+        top = powers.max(-1, keepdims=True)
+        scaled = chances * xp.exp(xp.where(powers == top, 0, powers - top))
+        return xp.where((near > -1) & (near < 60), near, top[..., 0] + xp.log(scaled.sum(-1)))
+
+    @tolerant
+    def _tilted_chances(self, theta: Floats) -> Floats:
+        xp, (values, chances) = library_for((self, theta)), self.quadrature()
+        slope = xp.asarray(theta, float)[..., None]
+        # Powers are measured from the end that theta favours, so none overflows.
+        signed = xp.where(chances > 0, xp.where(slope < 0, -1, 1) * values[..., None, :], -np.inf)
+        weights = chances * xp.exp(_times(abs(slope), signed - signed.max(-1, keepdims=True)))
+        return weights / weights.sum(-1, keepdims=True)
+
+
 @pytree
-class Bernoulli(ByMeans):
+class Bernoulli(_Finite, ByMeans):
     """Each arm pays 1 with the chance given by its mean, and else 0.
 
     Attributes:
@@ -83,7 +114,6 @@ class Bernoulli(ByMeans):
     reward_law = "bernoulli"
     natural_family = families.Bernoulli()
     sums_at_once = True
-    draw_cost = 0.125
 
     def draw(self, arm: Array, key: Array) -> Array:
         return (uniform(key) < entry(self.means, arm)).astype(float)
@@ -92,11 +122,8 @@ class Bernoulli(ByMeans):
     def variances(self) -> Floats:
         return self.means * (1 - self.means)
 
-    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
-        return _finite_cumulant(*self.quadrature(), self.means, theta, about)
-
     def tilted(self, theta: Floats) -> Self:
-        return self._with(means=_tilted_chances(*self.quadrature(), theta)[..., 1])
+        return self._with(means=self._tilted_chances(theta)[..., 1])
 
     def log_likelihood(self, reward: Array) -> Array:
         return jnp.log(jnp.where(reward == 1, self.means, 1 - self.means))
@@ -305,11 +332,7 @@ class Exponential(ByMeans):
     draw_cost = 0.3
 
     def __init__(
-        self,
-        means: object = None,
-        clip: float | None = None,
-        *,
-        scales: object = None,
+        self, means: object = None, clip: float | None = None, *, scales: object = None
     ) -> None:
         # `dataclasses.replace` passes the old `scales` beside any new `means`.
         means = scales if means is None else means
@@ -448,7 +471,7 @@ class _TiltedClipped(Arms):
 
 
 @pytree
-class Discrete(Law):
+class Discrete(_Finite):
     """Arm a pays values[i] with the chance probabilities[a, i].
 
     Attributes:
@@ -463,7 +486,6 @@ class Discrete(Law):
     values: Any = setting(many=True, what="a value")
     probabilities: Any = setting(low=0, many=True, what="a probability")
     reward_law = "discrete"
-    draw_cost = 0.125
 
     def __post_init__(self) -> None:
         values, chances = np.shape(self.values), np.shape(self.probabilities)
@@ -495,11 +517,8 @@ class Discrete(Law):
         is_random = (self.probabilities > 0).sum(-1) > 1
         return (self.probabilities * squares).sum(-1) / self.probabilities.sum(-1) * is_random
 
-    def cumulant(self, theta: Floats, about: Floats | None = None) -> Floats:
-        return _finite_cumulant(*self.quadrature(), self.means, theta, about)
-
     def tilted(self, theta: Floats) -> Self:
-        return self._with(probabilities=_tilted_chances(*self.quadrature(), theta))
+        return self._with(probabilities=self._tilted_chances(theta))
 
     def quadrature(self) -> tuple[Floats, Floats]:
         return self.values, self.probabilities / self.probabilities.sum(-1, keepdims=True)
@@ -511,11 +530,7 @@ class Discrete(Law):
     def _rules(self) -> Iterator[Rule]:
         yield from super()._rules()
         totals = self.probabilities.sum(-1)
-        yield (
-            totals,
-            lambda x: (x >= 1 - 1e-5) & (x <= 1 + 1e-5),
-            "an arm's probabilities must sum to 1",
-        )
+        yield totals, Range(1 - 1e-5, 1 + 1e-5).holds, "an arm's probabilities must sum to 1"
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         yield from super()._float32_limits(horizon)
@@ -530,10 +545,8 @@ class Discrete(Law):
         yield outside, "the largest value is outside 1e-15 to 1e15 in size"
         spread = self.values.max() - self.values.min()
         rounded = abs(self.values.astype(np.float32) - self.values).max()
-        yield (
-            (spread > 0) & (rounded > 1e-3 * spread),
-            "rounding changes the values by over 0.1% of their range",
-        )
+        cause = "rounding changes the values by over 0.1% of their range"
+        yield (spread > 0) & (rounded > 1e-3 * spread), cause
 
 
 # Each `reward_law`: its class, and how to make that from arms of a user's which declare it.
@@ -596,33 +609,6 @@ def _exp_remainder(x: ArrayLike) -> Floats:
     for k in range(9 if small.dtype.itemsize <= 4 else 16, 1, -1):
         series = series * small + 1 / math.factorial(k)
     return xp.where(small == x, series * small * small, xp.expm1(x) - xp.minimum(x, 1e3))
-
-
-@tolerant
-def _finite_cumulant(
-    values: Floats, chances: Floats, means: Floats, theta: Floats, about: Floats | None
-) -> Floats:
-    """Compute the cumulant of laws on some values, with the chances on the last axis."""
-    xp = library_for((values, chances, theta, about))
-    origin = xp.asarray(means if about is None else about, float)[..., None]
-    powers = _times(xp.asarray(theta, float)[..., None], values[..., None, :] - origin)
-    powers = xp.where(chances > 0, powers, 0)
-    # About the mean the powers average 0, and without them the sum has only positive terms.
-    terms = _exp_remainder(powers) if about is None else xp.expm1(powers)
-    near = xp.log1p((chances * terms).sum(-1))
-    top = powers.max(-1, keepdims=True)
-    scaled = chances * xp.exp(xp.where(powers == top, 0, powers - top))
-    return xp.where((near > -1) & (near < 60), near, top[..., 0] + xp.log(scaled.sum(-1)))
-
-
-@tolerant
-def _tilted_chances(values: Floats, chances: Floats, theta: Floats) -> Floats:
-    """Tilt such laws. Powers are measured from the end that theta favours, so none overflows."""
-    xp = library_for((values, chances, theta))
-    slope = xp.asarray(theta, float)[..., None]
-    signed = xp.where(chances > 0, xp.where(slope < 0, -1, 1) * values[..., None, :], -np.inf)
-    weights = chances * xp.exp(_times(abs(slope), signed - signed.max(-1, keepdims=True)))
-    return weights / weights.sum(-1, keepdims=True)
 
 
 def _tanh_sinh() -> tuple[np.ndarray, np.ndarray]:

@@ -206,14 +206,12 @@ class Prior(Arms):
         floats = {name: as_floats(value, name) for name, value in numbers.items()}
         assign(self, _draw_arms=as_pytree(draw_arms), _numbers=floats)
         try:
-            jax.eval_shape(self._read_structure, _key(0))
+            jax.eval_shape(self._read_structure, _key())
         except TypeError as error:
             if not numbers:
                 raise
-            hint = "its numbers are floats, and cannot set a shape"
-            raise InputError(
-                f"a prior's function failed with {quote(str(error))}: {hint}"
-            ) from error
+            cause = f"a prior's function failed with {quote(str(error))}"
+            raise InputError(f"{cause}: its numbers are floats, and cannot set a shape") from error
 
     def _read_structure(self, key: Array) -> None:
         # What does not depend on the key is computed at once, and so is not traced.
@@ -233,8 +231,7 @@ class Prior(Arms):
             low, high = arms.support if is_known else (-math.inf, math.inf)
             family = arms.family if is_known else None
             assign(self, _count=len(require_arms(arms)), _support=(float(low), float(high)))
-        assign(self, _family=None if is_traced(family) else family)
-        assign(self, _law=law_name(arms))
+        assign(self, _family=None if is_traced(family) else family, _law=law_name(arms))
 
     def __len__(self) -> int:
         return self._count
@@ -282,11 +279,11 @@ class Prior(Arms):
             yield is_usual, f"in the arms that the prior draws, {limits[0][1]}"
 
 
-def _key(seed: int) -> Array:
-    """A key of the kind that the engines give a prior."""
-    return jax.random.key(seed, impl="philox4x32")
+def _key() -> Array:
+    """Make a key of the kind that the engines give a prior."""
+    return jax.random.key(0, impl="philox4x32")
 
 
 @jax.jit
 def _draw_many(prior: Prior) -> Arms:
-    return jax.vmap(prior.fresh_arms)(jax.random.split(_key(0), _PILOT_DRAWS))
+    return jax.vmap(prior.fresh_arms)(jax.random.split(_key(), _PILOT_DRAWS))

@@ -38,13 +38,14 @@ class Family:
     Every method broadcasts its arguments, and gives NaN for a mean outside the range or a negative
     radius.
 
-    The attributes and `variance_bound` are promises, which let a faster engine or another policy
-    use a family. A subclass that overrides `kl`, `mean_range` or a bound loses those that rest on
+    The attributes are promises that a family may make, to let a faster engine or another policy
+    use it. A subclass that overrides `kl`, `mean_range` or a bound loses those that rest on
     it, and any closed form of the bounds, unless it declares them again.
 
     Attributes:
         two_outcomes: Whether `kl` is the Bernoulli divergence.
         conjugate_prior: "beta", "normal", "gamma" or "inverse-gamma", for Thompson sampling.
+        variance_bound: A variance that no law of the family exceeds.
         sublinear_upper: Whether, at any radius, upper(mean, radius) / mean falls as the mean grows.
         shifted_upper: Whether, at any radius, upper(mean, radius) - mean is the same at every mean.
         score_series: A method of (total, n, g, order) that gives the coefficients of h⁰ to h^order
@@ -73,7 +74,8 @@ class Family:
     conjugate_prior: str | None = None
     sublinear_upper: bool = False
     shifted_upper: bool = False
-    # Methods where they are offered, which a type cannot say of a name that may also be None.
+    # Each of these may be None, or a number, a property or a method of a subclass.
+    variance_bound: Any = None
     score_series: Any = None
     upper_at_score: Any = None
 
@@ -83,11 +85,6 @@ class Family:
             latest = next(vars(x) for x in cls.__mro__ if vars(x).keys() & {name, *methods})
             if name not in latest:
                 setattr(cls, name, vars(Family)[name])
-
-    @property
-    def variance_bound(self) -> ArrayLike | None:
-        """A variance that no law of the family exceeds, if there is one."""
-        return None
 
     @property
     def mean_range(self) -> tuple[ArrayLike, ArrayLike]:

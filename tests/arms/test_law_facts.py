@@ -115,6 +115,7 @@ class Declared(arms.Arms):
 @klx.pytree
 class Normal(arms.Arms):
     means: jax.Array
+    variances: jax.Array
 
     def draw(self, arm, key):
         return self.means[arm] + 2 * jax.random.normal(key)
@@ -123,16 +124,15 @@ class Normal(arms.Arms):
         return 2 * theta**2
 
     def tilted(self, theta):
-        return Normal(self.means + 4 * theta)
+        return Normal(self.means + 4 * theta, self.variances)
 
 
 def test_only_arms_that_pay_by_a_law_have_its_facts():
     means = np.array([0.5, 0.25])
-    plain, own = arms.Bernoulli(means), Normal(means)
+    plain, own = arms.Bernoulli(means), Normal(means, np.full(2, 4))
     assert law_of(plain) is tiltable(plain) is plain
     assert type(law_of(Declared(means))) is type(tiltable(Declared(means))) is arms.Poisson
     assert law_of(own) is None and tiltable(own) is own
-    np.testing.assert_array_equal(own.variances, [4, 4])
     for other in (Halved(means), arms.BetaPrior(), klx.environments.Environment(plain)):
         assert law_of(other) is tiltable(other) is None
     assert tiltable(arms.Beta([1, 2], [3, 4])) is None

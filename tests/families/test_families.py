@@ -80,6 +80,13 @@ def truth(name, mean, radius, side):
     return bound, (abs(in_p) + radius) / abs(in_q)
 
 
+def at(method, first, second, dtype=float):
+    """Call a family's method at one fixed shape, so that the tests share what they compile."""
+    first, second = np.broadcast_arrays(np.asarray(first, dtype), np.asarray(second, dtype))
+    found = method(np.resize(first, 160), np.resize(second, 160))
+    return np.asarray(found)[: first.size].reshape(first.shape)
+
+
 def grid(means, dtype):
     """Means and radii that both dtypes hold exactly."""
     return np.array(list(itertools.product(means, RADII)), np.float32).astype(dtype).T
@@ -91,7 +98,10 @@ def test_bounds_match_mpmath(name, dtype, tolerance):
     family, _, means = FAMILIES[name]
     means, radii = grid(means, dtype)
     with jax.enable_x64(dtype is np.float64):
-        found = {1: family.upper(means, radii), -1: family.lower(means, radii)}
+        found = {
+            1: at(family.upper, means, radii, dtype),
+            -1: at(family.lower, means, radii, dtype),
+        }
     info = np.finfo(dtype)
     for side, bounds in found.items():
         assert bounds.dtype == dtype
@@ -112,7 +122,7 @@ def test_kl_has_no_cancellation(name, dtype):
     pairs = [(p, p * (1 - step)) for p in means for step in (1e-6, 1e-3, 0.1, 0.39, 0.41, 0.99)]
     p, q = np.array(pairs + [pair[::-1] for pair in pairs], dtype).T
     with jax.enable_x64(dtype is np.float64):
-        got = family.kl(p, q)
+        got = at(family.kl, p, q, dtype)
     expected = [
         float(kl(mp.mpf(a), mp.mpf(b))) for a, b in zip(p.tolist(), q.tolist(), strict=True)
     ]
@@ -122,24 +132,24 @@ def test_kl_has_no_cancellation(name, dtype):
 @pytest.mark.parametrize(
     ("compute", "expected"),
     [
-        (lambda: f.Bernoulli().lower(0.9, 0.2), 0.621608451152106),
-        (lambda: f.Poisson().lower(1, 0.5), 0.301709562684336),
-        (lambda: f.Exponential().lower(1, 0.5), 0.424146368775139),
-        (lambda: f.Bernoulli().upper(0.5, 0.1), 0.712878631455824),
-        (lambda: f.Bernoulli().upper(0.5, 5e-7), 0.500499999875),
-        (lambda: f.Bernoulli().upper(0, 1e-5), -math.expm1(-1e-5)),
-        (lambda: f.Gaussian(4).upper(-3, 0.5), -1),
-        (lambda: f.Poisson().upper(1, 0.5), 2.3576766739459),
-        (lambda: f.Exponential().upper(1, 0.5), 3.31444582366868),
-        (lambda: f.NegativeBinomial(1).kl(1, 2), 0.117783035656383),
-        (lambda: f.Exponential().kl(1, 2), 0.193147180559945),
-        (lambda: f.Bernoulli().kl(0, 0.5), math.log(2)),
+        (lambda: at(f.Bernoulli().lower, 0.9, 0.2), 0.621608451152106),
+        (lambda: at(f.Poisson().lower, 1, 0.5), 0.301709562684336),
+        (lambda: at(f.Exponential().lower, 1, 0.5), 0.424146368775139),
+        (lambda: at(f.Bernoulli().upper, 0.5, 0.1), 0.712878631455824),
+        (lambda: at(f.Bernoulli().upper, 0.5, 5e-7), 0.500499999875),
+        (lambda: at(f.Bernoulli().upper, 0, 1e-5), -math.expm1(-1e-5)),
+        (lambda: at(f.Gaussian(4).upper, -3, 0.5), -1),
+        (lambda: at(f.Poisson().upper, 1, 0.5), 2.3576766739459),
+        (lambda: at(f.Exponential().upper, 1, 0.5), 3.31444582366868),
+        (lambda: at(f.NegativeBinomial(1).kl, 1, 2), 0.117783035656383),
+        (lambda: at(f.Exponential().kl, 1, 2), 0.193147180559945),
+        (lambda: at(f.Bernoulli().kl, 0, 0.5), math.log(2)),
         (lambda: jax.grad(f.Bernoulli().kl, 1)(0.0, 0.5), 2),
-        (lambda: f.Bernoulli().kl(0, 0), 0),
-        (lambda: f.Bernoulli().kl(0.5, 1), math.inf),
-        (lambda: f.Bernoulli().kl(0, 1), math.inf),
-        (lambda: f.Bernoulli().kl(0, math.nan), math.nan),
-        (lambda: f.Bernoulli().upper(math.nan, 0.1), math.nan),
+        (lambda: at(f.Bernoulli().kl, 0, 0), 0),
+        (lambda: at(f.Bernoulli().kl, 0.5, 1), math.inf),
+        (lambda: at(f.Bernoulli().kl, 0, 1), math.inf),
+        (lambda: at(f.Bernoulli().kl, 0, math.nan), math.nan),
+        (lambda: at(f.Bernoulli().upper, math.nan, 0.1), math.nan),
         (lambda: jax.grad(f.Bernoulli().upper, 1)(0.5, 0.1), 0.961499455674445),
         (lambda: jax.grad(f.Bernoulli().upper, 0)(0.5, 0.1), 0.874393537712231),
     ],
@@ -149,24 +159,23 @@ def test_known_values(compute, expected, float64):
 
 
 def test_float32_kl_of_close_means():
-    assert f.Bernoulli().kl(0.5, 0.5 + 2**-13) == pytest.approx(2.98023233e-8, rel=1e-6)
+    assert at(f.Bernoulli().kl, 0.5, 0.5 + 2**-13, np.float32) == pytest.approx(
+        2.98023233e-8, rel=1e-6
+    )
 
 
 @every_family
-@pytest.mark.usefixtures("unoptimised")
-def test_edges(name):
-    family = FAMILIES[name][0]
+def test_the_ends_of_the_ranges(name):
+    family, single = FAMILIES[name][0], functools.partial(at, dtype=np.float32)
     low, high = map(float, family.mean_range)
-    means = jnp.array([mean for mean in (low, 0.25, high) if math.isfinite(mean)])
+    means = np.array([mean for mean in (low, 0.25, high) if math.isfinite(mean)])
     for bound, end in ((family.upper, high), (family.lower, low)):
-        np.testing.assert_array_equal(bound(means, 0), means)
-        np.testing.assert_array_equal(bound(means, math.inf), end)
-        assert not np.isnan(bound(means, 0.3)).any()
-        assert np.isnan(
-            bound(jnp.array([0.25, 0.25, math.nan]), jnp.array([-1, math.nan, 0]))
-        ).all()
-        assert low == -math.inf or np.isnan(bound(low - 0.1, 0.3))
-    kl = family.kl(means[:, None], means)
+        np.testing.assert_array_equal(single(bound, means, 0), means)
+        np.testing.assert_array_equal(single(bound, means, math.inf), end)
+        assert not np.isnan(single(bound, means, 0.3)).any()
+        assert np.isnan(single(bound, [0.25, 0.25, math.nan], [-1, math.nan, 0])).all()
+        assert low == -math.inf or np.isnan(single(bound, low - 0.1, 0.3))
+    kl = single(family.kl, means[:, None], means)
     assert (kl >= 0).all()
     np.testing.assert_array_equal(np.diag(kl), 0)
 
@@ -204,14 +213,19 @@ def test_two_orders_of_derivative(name, float64):
     def outputs(x):
         return jnp.array([family.upper(*x), family.lower(*x), family.kl(*x)])
 
-    slopes, curvatures = jax.jit(lambda x: (jax.jacrev(outputs)(x), jax.hessian(outputs)(x)))(point)
+    def with_slopes(x):
+        slopes, values = jax.jacrev(lambda x: (outputs(x),) * 2, has_aux=True)(x)
+        return slopes, (values, slopes)
+
+    curvatures, (values, slopes) = jax.jit(jax.jacfwd(with_slopes, has_aux=True))(point)
+    curvatures, slopes = np.asarray(curvatures), np.asarray(slopes)
 
     def bound(start):
         return lambda mean, radius: mp.findroot(
             lambda q: kl(mean, q) - radius, (start, start + 1e-9)
         )
 
-    upper, lower, _ = outputs(point).tolist()
+    upper, lower, _ = values.tolist()
     for i, function in enumerate((bound(upper), bound(lower), kl)):
         first = [mp.diff(function, (0.3, 0.2), order) for order in ((1, 0), (0, 1))]
         second = [
@@ -231,16 +245,16 @@ def test_two_orders_of_derivative(name, float64):
         ("gaussian", lambda x: 2 * x**2, (-math.inf, math.inf)),
     ],
 )
-@pytest.mark.usefixtures("unoptimised")
-def test_family_from_a_log_partition(name, b, interval, float64):
+def test_family_from_a_log_partition(name, b, interval, float64, request):
     made, (known, kl, _) = f.LogPartition(b, interval), FAMILIES[name]
     means, radii = grid([1e-3, 0.2, 0.5, 0.99], np.float64)
     means, radii = means[radii < 5], radii[radii < 5]
-    np.testing.assert_allclose(made.upper(means, radii), known.upper(means, radii), rtol=1e-8)
-    lower = known.lower(means, radii)
-    np.testing.assert_allclose(made.lower(means, radii), lower, rtol=1e-8, atol=1e-300)
+    upper, lower = at(known.upper, means, radii), at(known.lower, means, radii)
     others = [0.3 + 1e-9, 0.31, 0.9]
     expected = [float(kl(mp.mpf(0.3), mp.mpf(q))) for q in others]
+    request.getfixturevalue("unoptimised")
+    np.testing.assert_allclose(made.upper(means, radii), upper, rtol=1e-8)
+    np.testing.assert_allclose(made.lower(means, radii), lower, rtol=1e-8, atol=1e-300)
     np.testing.assert_allclose(made.kl(0.3, np.array(others)), expected, rtol=1e-10)
 
 

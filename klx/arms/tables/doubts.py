@@ -37,10 +37,8 @@ def check_quotes(table: Table) -> None:
         for row, cell in enumerate(column) if "\n" in "".join(column) else ():
             lines = (line.split(table.separator) for line in cell.split("\n")[1:])
             if any(x[1:] and any(map(is_number, map(str.strip, x))) for x in lines):
-                advice = "mend the quote, or take the line breaks out of its cell"
-                raise InputError(
-                    f"{table.place(row)} has a quote that takes in other rows: {advice}"
-                )
+                cause = f"{table.place(row)} has a quote that takes in other rows"
+                raise InputError(f"{cause}: mend it, or take the line breaks out of its cell")
 
 
 def _summary(row: np.ndarray, others: np.ndarray, may_be_mean: bool) -> str | None:
@@ -77,10 +75,8 @@ def check_subtotals(arm: Cells, numbers: np.ndarray) -> None:
     sizes, above = np.bincount(arms), np.roll(arms, 1)
     sums = np.bincount(arms, np.nan_to_num(numbers))[above]
     is_sum = (sizes[arms] == 1) & (sizes[above] > 1) & np.isclose(numbers, sums, 1e-3, 0)
-    is_sum[is_sum] = [
-        f" {arm.texts[a]} " in f" {arm.texts[b]} "
-        for a, b in zip(above[is_sum], arms[is_sum], strict=True)
-    ]
+    for row in np.flatnonzero(is_sum):
+        is_sum[row] = f" {arm.texts[above[row]]} " in f" {arm.texts[arms[row]]} "
     arm.refuse(is_sum[:, None], "is the sum of the arm above it: delete it, or rename it")
 
 
@@ -118,7 +114,5 @@ def check_unweighted(
         is_row_numbers = cells.texts in ([str(i + x) for i in range(len(arms))] for x in (0, 1))
         are_counts = cells.each(lambda text: is_number(text) and text[0] != "-").all()
         if are_counts and len(cells.texts) > 1 and not is_row_numbers:
-            cause = (
-                f"no arm has a reward twice, so {table.listed([at])} may say how often each came"
-            )
+            cause = f"no arm has a reward twice, so {table.listed([at])} may count them"
             raise table.refusal(cause, f"Add weight={table.typed(at)} if so, or else weight=none")

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from klx._checks import quote
+from klx._errors import InputError
 from klx.arms.tables import doubts
 from klx.arms.tables.cells import Cells, Table, is_missing, is_value
 from klx.arms.tables.sources import plain_name
 
+MOST_CHANCES = 50_000_000
 # With more columns than this to choose from, the user must say which to use.
 _MOST_TRIED = 3
 # The role that has many columns, in the layouts where one does.
@@ -33,18 +35,7 @@ class Settings(NamedTuple):
     is_unweighted: bool
 
     def is_reward(self, text: str) -> bool:
-        return (
-            is_value(text) if self.success is None else text.casefold() == self.success.casefold()
-        )
-
-
-class Tally(NamedTuple):
-    """Each arm paid each reward so many times. The three arrays broadcast, and NaN is no reward."""
-
-    names: list[str]
-    arms: np.ndarray
-    rewards: np.ndarray
-    weights: np.ndarray
+        return text.casefold() == self.success.casefold() if self.success else is_value(text)
 
 
 def usual_names(settings: Settings) -> list[str]:
@@ -64,10 +55,8 @@ def _named_columns(table: Table, settings: Settings) -> dict[int, str]:
                 raise table.refusal(cause, "Use each column once")
             roles[at] = role
     for role in usual_names(settings):
-        found = [
-            at for at, x in enumerate(table.names) if plain_name(x) == role and at not in roles
-        ]
-        roles |= dict.fromkeys(_at_most_one(table, found, role), role)
+        found = [at for at, name in enumerate(table.names) if plain_name(name) == role]
+        roles |= dict.fromkeys(_at_most_one(table, sorted(set(found) - set(roles)), role), role)
     return roles
 
 
@@ -123,13 +112,12 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
     free = [at for at, name in enumerate(table.names) if at not in roles and (name or not is_named)]
     if (many := _MANY.get(settings.layout)) and many not in roles.values():
         cells = table.cells(free)
-        is_paid, is_word = cells.each(settings.is_reward).sum(0) > 0, ~cells.each(is_missing)
+        is_paid = cells.each(settings.is_reward).sum(0) > 0
         if not is_paid.any():
             raise table.refusal("found no rewards", "If they are two words, add success=WORD")
         if settings.success:  # A column may hold the other word alone.
-            is_paid |= [
-                len(set(x[own])) == 1 for x, own in zip(cells.codes.T, is_word.T, strict=True)
-            ]
+            is_word = ~cells.each(is_missing)
+            is_paid |= [len(set(cells.codes[own, at])) == 1 for at, own in enumerate(is_word.T)]
         roles |= dict.fromkeys(np.compress(is_paid, free).tolist(), many)
     if lacking := [role for role in usual_names(settings) if role not in roles.values()]:
         left = [at for at in free if at not in roles]
@@ -142,8 +130,8 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
     return roles, [at for at in free if at not in roles]
 
 
-def tally(table: Table, settings: Settings) -> Tally:
-    """Read a table in the layout that the settings name."""
+def tally(table: Table, settings: Settings) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Read a table as its arms' names, its distinct rewards, and each arm's count of each."""
     doubts.check_quotes(table)
     roles, unused = _columns(table, settings)
 
@@ -167,9 +155,8 @@ def tally(table: Table, settings: Settings) -> Tally:
         arms = np.arange(len(names))
     else:
         names, arms = arm.texts, arm.codes
-        doubts.check_end_rows(
-            table, arms[:, 0], np.c_[numbers, weights] if of("weight") else numbers
-        )
+        with_weights = np.c_[numbers, weights] if of("weight") else numbers
+        doubts.check_end_rows(table, arms[:, 0], with_weights)
         doubts.check_subtotals(arm, numbers[:, 0])
     if (many := _MANY.get(settings.layout)) and many not in settings.columns:
         doubts.check_columns(table, places, numbers, many)
@@ -183,7 +170,16 @@ def tally(table: Table, settings: Settings) -> Tally:
     if many and (marks := [quote(text) for text in paid.texts if text and is_missing(text)]):
         table.notes.append(f"took {', '.join(marks)} as no observation")
     table.skip(is_empty, "with no reward")
-    return Tally(names, arms, numbers, weights)
+
+    # A row that counts no times must not widen the range. Values that were listed all stay.
+    arms, rewards, weights = np.broadcast_arrays(arms, numbers, weights)
+    kept = ~np.isnan(rewards) & ((weights > 0) | are_counts)
+    values, codes = np.unique(rewards[kept] + 0.0, return_inverse=True)
+    if (size := len(names) * len(values)) > MOST_CHANCES:
+        cause = f"{len(names):,} arms times {len(values):,} distinct rewards"
+        raise InputError(f"{cause} is over the limit of {MOST_CHANCES:,}: round the rewards")
+    counts = np.bincount(arms[kept] * len(values) + codes, weights[kept], size)
+    return names, values, counts.reshape(len(names), len(values))
 
 
 def _arm_cells(table: Table, settings: Settings, place: list[int], paying: list[int]) -> Cells:

@@ -10,16 +10,15 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from klx._checks import as_floats, quote, require
+from klx._checks import quote, require
 from klx._errors import InputError
 from klx._files import as_path
 from klx._pytree import pytree, static
 from klx.arms.laws import Discrete
 from klx.arms.tables.cells import FLAGS, MARKS, tidy
-from klx.arms.tables.layouts import Settings, Tally, tally, usual_names
+from klx.arms.tables.layouts import Settings, tally, usual_names
 from klx.arms.tables.sources import file_table, frame_table
 
-MOST_CHANCES = 50_000_000
 # Each setting, and those that have no meaning beside it.
 _CLASHES = {
     "layout=wide": ("reward", "trials", "counts"),
@@ -102,6 +101,7 @@ def from_table(
     given = {"arm": arm, "reward": reward, "trials": trials, "counts": counts, "success": success}
     columns = _columns(layout, given | {"weight": None if is_unweighted else weight})
     (word,) = columns.pop("success", [None])
+    sheet = None if sheet is None else _one(sheet, "sheet")
     mark = None if decimal is None else _choice(decimal, "decimal", MARKS)
     paid = _values(values, columns.get("counts"))
     settings = Settings(layout, columns, paid, word, mark, is_unweighted)
@@ -109,21 +109,17 @@ def from_table(
     wanted = [name for names in columns.values() for name in names if not name.isdecimal()]
     wanted += usual_names(settings)
 
-    if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        raise InputError(f"a table is a path or a pandas DataFrame, not {quote(source)}")
     path = None if isinstance(source, pd.DataFrame) else as_path(source)
     if path and not os.path.isfile(path):
         raise InputError(f"there is no file {str(path)!r}")
-    where, sheet = f"{path}: " if path else "", None if sheet is None else _one(sheet, "sheet")
+    where = f"{path}: " if path else ""
     try:
-        is_long = layout == "long"
-        table = (
-            file_table(path, sheet, wanted, has_header, is_long)
-            if path
-            else frame_table(source, wanted)
-        )
+        if path is None:
+            table = frame_table(source, wanted)
+        else:
+            table = file_table(path, sheet, wanted, has_header, layout == "long")
         with np.errstate(over="ignore", invalid="ignore"):
-            arms = _as_arms(tally(table, settings), is_lower)
+            arms = _as_arms(*tally(table, settings), is_lower)
     except InputError as error:
         raise InputError(f"{where}{error}") from None
     # Only now, so that a refusal is the one line that is printed.
@@ -173,14 +169,10 @@ def _values(values: str | Sequence[float] | None, counts: list[str] | None) -> n
         return None
     if values is None or counts is None:
         raise InputError("counts and values go together, as in counts=dull,funny; values=0,1")
-    if isinstance(values, str):
-        try:
-            values = [float(value) for value in values.split(",")]
-        except ValueError:
-            raise InputError(
-                f"values must be numbers, as in 0,0.5,1, not {quote(values)}"
-            ) from None
-    paid = np.atleast_1d(as_floats(values, "values"))
+    try:
+        paid = np.array(values.split(",") if isinstance(values, str) else values, float, ndmin=1)
+    except ValueError:
+        raise InputError(f"values must be numbers, as in 0,0.5,1, not {quote(values)}") from None
     require(paid, np.isfinite, "values must be finite")
     if paid.shape != (len(counts),):
         raise InputError(
@@ -190,19 +182,10 @@ def _values(values: str | Sequence[float] | None, counts: list[str] | None) -> n
     return paid
 
 
-def _as_arms(found: Tally, is_lower: bool) -> NamedDiscrete:
-    """Make arms that pay each reward in proportion to its weight."""
-    names, (arms, rewards, weights) = found.names, np.broadcast_arrays(*found[1:])
-    # A row that counts no times must not widen the range. Values that were listed all stay.
-    kept = ~np.isnan(rewards) & ((weights > 0) | (found.rewards.ndim == 1))
-    values, places = np.unique(rewards[kept] + 0.0, return_inverse=True)
-    if len(names) * len(values) > MOST_CHANCES:
-        raise InputError(
-            f"{len(names):,} arms times {len(values):,} distinct rewards is over the limit of "
-            f"{MOST_CHANCES:,}: round the rewards"
-        )
-    counts = np.bincount(arms[kept] * len(values) + places, weights[kept], len(names) * len(values))
-    counts = counts.reshape(len(names), len(values))
+def _as_arms(
+    names: list[str], values: np.ndarray, counts: np.ndarray, is_lower: bool
+) -> NamedDiscrete:
+    """Make arms that pay each value in proportion to its count."""
     totals = counts.sum(axis=1, keepdims=True)
     for arm in np.flatnonzero(totals == 0)[:1]:
         raise InputError(f"the arm {quote(names[arm])} has no observations: delete it")

@@ -50,9 +50,8 @@ def file_table(
         if ending == ".parquet":
             return frame_table(pd.read_parquet(path), wanted)
         if ending in _SPREADSHEETS:
-            grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False).fillna(
-                ""
-            )
+            grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False)
+            grid = grid.fillna("")  # A cell that holds an error is NaN.
         elif set(_JSON_LINES) & {x.lower() for x in path.suffixes[-1 - (ending in _COMPRESSED) :]}:
             records = pd.read_json(_text_of(path), lines=True, dtype=False, precise_float=True)
             return frame_table(records.set_axis(records.index + 1), wanted, "record")
@@ -94,19 +93,15 @@ def _read_csv(text: io.TextIOWrapper, wanted: Collection[str]) -> tuple[pd.DataF
 
     def merit(x: str) -> tuple[int, ...]:
         are_pairs = all(len(cells) == 2 and is_number(cells[1]) for cells in samples[x])
-        names, has_numbers = (
-            _names_found(samples[x], wanted),
-            2 * numeric[x] > max(numeric.values()),
-        )
-        return max(names, default=0), are_pairs, has_numbers, len(cut[x])
+        names = max(_names_found(samples[x], wanted), default=0)
+        return names, are_pairs, 2 * numeric[x] > max(numeric.values()), len(cut[x])
 
     separator = max(_SEPARATORS, key=merit)
     columns = range(max(map(len, raw[separator]), default=0) + 1)
     text.seek(0)
     verbatim = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
-    return pd.read_csv(
-        text, sep=separator, names=columns, skipinitialspace=True, **verbatim
-    ), separator
+    grid = pd.read_csv(text, sep=separator, names=columns, skipinitialspace=True, **verbatim)
+    return grid, separator
 
 
 def _trimmed(row: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
 from klx.arms import from_table
-from klx.arms.tables import cells, doubts, reader, sources
+from klx.arms.tables import cells, doubts, layouts, sources
 from klx.specs.recipes import Reader
 
 TRIALS = "arm=1; reward=won; trials=n"
@@ -192,7 +192,7 @@ def test_an_unknown_home_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(cells, "MOST_CELLS"), (reader, "MOST_CHANCES"), (doubts, "MAX_ARMS")]
+    ("module", "limit"), [(cells, "MOST_CELLS"), (layouts, "MOST_CHANCES"), (doubts, "MAX_ARMS")]
 )
 def test_limits(module, limit, read, monkeypatch):
     monkeypatch.setattr(module, limit, 1)
@@ -246,7 +246,7 @@ def test_data_frames():
         (pd.DataFrame(), {}, "no columns"),
         (pd.DataFrame(), {"layout": "wide"}, "no columns"),
         (totals, {"layout": "wide"}, "'Total' is the sum"),
-        ([("a", 1)], {}, "a path or a pandas DataFrame"),
+        ([("a", 1)], {}, "named by text or a Path"),
     ]:
         with pytest.raises(klx.InputError, match=cause):
             from_table(table, **settings)
