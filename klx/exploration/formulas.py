@@ -15,6 +15,7 @@ from klx._pytree import Range, pytree, static
 from klx.exploration.intervals import Interval, range_of
 from klx.exploration.parser import (
     ALL_PULLS,
+    EACH,
     FUNCTION_NAMES,
     KNOWN_NUMBERS,
     VARIABLES,
@@ -152,6 +153,8 @@ def formula(text: str, /, **constants: ArrayLike) -> Formula:
     for name in constants:
         if name in VARIABLES or name in FUNCTION_NAMES:
             raise InputError(f"{name} is reserved, so a constant cannot have that name")
+    if EACH in constants and tree.has_sum:
+        raise InputError(f"{EACH} is each arm's pulls inside a sum: call the constant otherwise")
     if missing := sorted(tree.names - {*VARIABLES, *KNOWN_NUMBERS, *constants}):
         raise InputError(
             f"the formula {quote(text)} has no value for {quote(missing[0])}: "

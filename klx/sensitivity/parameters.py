@@ -16,6 +16,7 @@ from klx._pytree import Range, declared_ranges, pytree, static
 from klx.exploration.calling import Exploration, evaluate, of_one_arm
 from klx.exploration.formulas import Formula
 from klx.policies.base import AnyPolicy, unwrapped
+from klx.policies.posterior import PosteriorPolicy
 
 # Below this, g barely explores, and a change in it is measured against this and not against g.
 _SMALLEST_G = 0.1
@@ -93,6 +94,8 @@ def _declared(tree: object) -> Iterator[tuple[Range, Floats]]:
     """Yield each real number in a pytree that has a declared range, with that range."""
     if isinstance(tree, Formula):
         yield from ((allowed, tree.constants[name]) for name, allowed in tree.ranges)
+    if isinstance(tree, PosteriorPolicy) and tree.prior is not None:
+        yield from zip(tree.prior_ranges, tree.prior, strict=True)
     for name, allowed in declared_ranges(tree).items():
         if not allowed.whole and vars(tree)[name] is not None:
             yield allowed, vars(tree)[name]

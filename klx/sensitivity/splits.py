@@ -38,7 +38,7 @@ from klx.engines.twins import LastSplit, Split, perturbed
 from klx.environments.base import Environment, is_plain
 from klx.environments.streams import Streams
 from klx.exploration.calling import Exploration, evaluate, reads_all_arms
-from klx.policies.base import AnyPolicy, layers_of_policy, method_of, suited, unwrapped
+from klx.policies.base import AnyPolicy, method_of, suited, unwrapped
 from klx.policies.forgetting import forgets
 from klx.sensitivity.paired import OWN_DRAWS, Scaled, overall_slope
 from klx.sensitivity.parameters import Parameters, find_g, g_of, with_g
@@ -90,8 +90,8 @@ def obstacle(policy: AnyPolicy, arms: Arms | Environment) -> str:
         return "a g with sum_arms"
     if not method_of(unwrapped(policy), "indices"):
         return "a policy that has no method `indices`"
-    if forgets(policy) or any(method_of(x, "inner_state") for x in layers_of_policy(policy)):
-        return "a policy that forgets, or is wrapped with a state of its own"
+    if forgets(policy):
+        return "a policy that forgets"
     return (
         "" if is_plain(arms) else f"{type(arms).__name__}, where equal counts are not equal states"
     )

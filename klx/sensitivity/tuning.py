@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ from jax import Array, lax
 from klx._checks import quote, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx._runtime import dispatch
-from klx._runtime.driver import Progress, side_by_side
+from klx._runtime.dispatch import compiler_options, in_float64, require_host, strongly_typed
+from klx._runtime.driver import Progress
 from klx.arms import Arms
 from klx.engines.problem import MAX_RUNS, Problem, make_problem, run_numbers
 from klx.environments import Environment
@@ -129,7 +129,7 @@ def tune(
 
     instances = list(arms) if isinstance(arms, Sequence) else [arms]
     whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
-    dispatch.require_host("tune", (policy, instances, key, scale))
+    require_host("tune", (policy, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
     test_ids = run_numbers(whole_number(test_runs, "test_runs", 2, MAX_RUNS), 0, bytes_per_run=64)
@@ -145,7 +145,9 @@ def tune(
     before = [_measured(problem, start, test_ids) for problem in problems]
     parameters = dataclasses.replace(parameters, signs=_signs_to_keep(problems[0], parameters))
     optimiser, history = optax.with_extra_args_support(optimiser), []
-    descent = _descent(problems, before, parameters, optimiser, scale, method)
+    descent = _descent(
+        problems, jnp.array([x.mean for x in before]), parameters, optimiser, scale, method
+    )
     for step in range(steps):
         values, regret = next(descent)
         history.append(float(regret))
@@ -153,8 +155,8 @@ def tune(
         if progress:
             progress(step + 1, steps)
 
-    in_float64 = dispatch.in_float64((parameters.at(values), parameters.by_name(values)))
-    source, numbers = jax.tree.map(lambda leaf: leaf[()], in_float64)
+    on_host = in_float64((parameters.at(values), parameters.by_name(values)))
+    source, numbers = jax.tree.map(lambda leaf: leaf[()], on_host)
     tuned = policy_of(source)
     after = tuple(_measured(problem, tuned, test_ids) for problem in problems)
     hardest = problems[after.index(max(after))]._replace(policy=tuned)
@@ -220,103 +222,72 @@ def _worst_like(
     return worst_case(policy, arms, key, horizon, min(test_runs, 16_384), between=between)
 
 
-class _State(NamedTuple):
-    position: Array  # the numbers, each in its own unit
-    optimiser: "optax.OptState"
-    regrets: Array  # (instances,), smoothed over steps
-    h: Array  # (instances,), for the last split
-
-
 def _descent(
     problems: list[Problem],
-    before: Sequence[Estimate],
+    regrets: Array,
     parameters: Parameters,
     optimiser: "optax.GradientTransformationExtraArgs",
     scale: float,
     method: str,
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield, after each step, the numbers and the largest regret that the step saw."""
+    """Start from these regrets. Yield, after each step, the numbers and its largest regret."""
     arms, horizon = max(len(problem.arms) for problem in problems), problems[0].horizon
     start, (low, high) = parameters.values, secant_ends(parameters, arms, horizon, scale)
     units = jnp.maximum(high - start, start - low) / scale
-    origin = start / units
-    # Instances that can share a compiled program are stacked on a first axis of one problem's arms.
-    groups: dict[object, list[int]] = {}
-    for place, problem in enumerate(problems):
-        groups.setdefault((len(problem.arms), dispatch.structure(problem.arms)), []).append(place)
-    stacked = [
-        problems[places[0]]._replace(
-            arms=jax.tree.map(lambda *x: jnp.stack(x), *(problems[i].arms for i in places))
-        )
-        for places in groups.values()
-    ]
-    cuts = np.cumsum([len(places) for places in groups.values()])[:-1]
+    origin, initial_regret = start / units, regrets.max() or 1.0
+    compiled = functools.partial(jax.jit, compiler_options=compiler_options(jax.default_backend()))
 
     def values_at(position: Array) -> Array:
         # A number that has not moved is exactly as it was, and so cannot round out of its range.
         return jnp.where(position == origin, start, position * units)
 
-    def step(state: _State, key: Array) -> tuple[_State, tuple[Array, Array]]:
-        problems = [problem._replace(key=key) for problem in stacked]
-        here = dataclasses.replace(parameters, source=parameters.at(values_at(state.position)))
+    def at(position: Array, key: Array, problem: Problem) -> Problem:
+        return problem._replace(policy=parameters.policy_at(values_at(position)), key=key)
+
+    @compiled
+    def estimate(position: Array, key: Array, problem: Problem, h: Array) -> tuple[Array, ...]:
+        """Give the slopes on one instance, the regret there, and the h for the next step."""
+        here = dataclasses.replace(parameters, source=parameters.at(values_at(position)))
+        problem = at(position, key, problem)
+        if method == "last-split":
+            found, h = splits.last_splits(problem, scale, h, _LEVEL)
+            slopes, regret = splits.slopes_from(found, problem, here), found.regret.mean()
+            return slopes.mean, regret, splits.next_h(h, found.merged.mean(), _LEVEL)
         ends = secant_ends(here, arms, horizon, scale, least_size=_LEAST_WIDTH * units)
-        slopes_on = functools.partial(_slopes, here, ends, scale, method)
-        parts = map(slopes_on, problems, jnp.split(state.h, cuts))
-        slopes, regrets, h = map(jnp.concatenate, zip(*parts, strict=True))
-        # The weights come from earlier steps, so that they do not follow this step's noise.
-        weights = jax.nn.softmax(state.regrets / (_SOFTNESS * state.regrets.max() + 1e-30))
-        weights /= max(before).mean or 1.0
+        slopes, regret = secants(problem, here, ends, method)
+        return slopes.mean, regret, h
+
+    @jax.jit
+    def regret_at(position: Array, key: Array, problem: Problem) -> Array:
+        return mean_regret(at(position, key, problem), scale, method)
+
+    @compiled
+    def move(
+        position: Array, state: "optax.OptState", key: Array, slopes: Array, regrets: Array
+    ) -> tuple[Array, "optax.OptState"]:
+        weights = jax.nn.softmax(regrets / (_SOFTNESS * regrets.max() + 1e-30)) / initial_regret
         gradient = weights @ slopes * units
 
         def loss(position: Array) -> Array:
             """For optimisers that ask for values. For the others, the compiler drops it."""
-            policy = parameters.policy_at(position * units)
+            return weights @ jnp.stack([regret_at(position, key, x) for x in problems])
 
-            def regret(problem: Problem, row: tuple[Arms, Array]) -> Array:
-                moved = problem._replace(policy=policy, arms=row[0])
-                return row[1] * mean_regret(moved, scale, method)
+        extra = {"value": loss(position), "grad": gradient, "value_fn": loss}
+        update, state = optimiser.update(gradient, state, position, **extra)
+        update = _allowed_part(update, lambda x: values_at(position + x), parameters, arms, horizon)
+        return position + update, state
 
-            rows = zip(problems, jnp.split(weights, cuts), strict=True)
-            each = [lax.map(functools.partial(regret, x), (x.arms, own)) for x, own in rows]
-            return jnp.concatenate(each).sum()
-
-        extra = {"value": loss(state.position), "grad": gradient, "value_fn": loss}
-        update, inner = optimiser.update(gradient, state.optimiser, state.position, **extra)
-        update = _allowed_part(update, lambda x: values_at(state.position + x), here, arms, horizon)
-        state = _State(state.position + update, inner, (state.regrets + regrets) / 2, h)
-        return state, (values_at(state.position), regrets.max())
-
-    regrets = jnp.array([before[place].mean for places in groups.values() for place in places])
-    state = _State(origin, optimiser.init(origin), regrets, jnp.full_like(regrets, splits.FIRST_H))
-    state = jax.tree.map(dispatch.strongly_typed, state)
-    compiled = jax.jit(step, compiler_options=dispatch.compiler_options(jax.default_backend()))
-    key = jax.random.fold_in(search_key(problems[0].key), 2**31)
+    position, state = jax.tree.map(strongly_typed, (origin, optimiser.init(origin)))
+    hs: np.ndarray = np.full(len(problems), splits.FIRST_H, regrets.dtype)
+    training_key = jax.random.fold_in(search_key(problems[0].key), 2**31)
     for number in itertools.count():
-        state, seen = compiled(state, jax.random.fold_in(key, number))
-        yield seen
-
-
-def _slopes(
-    here: Parameters,
-    ends: tuple[Array, Array],
-    scale: float,
-    method: str,
-    problem: Problem,
-    h: Array,
-) -> tuple[Array, Array, Array]:
-    """Give, on each of a stack of instances, the slopes, the regret, and the next step's h."""
-
-    def on(row: tuple[Arms, Array]) -> tuple[Array, Array, Array]:
-        one, h = problem._replace(policy=policy_of(here.source), arms=row[0]), row[1]
-        if method != "last-split":
-            slopes, regret = secants(one, here, ends, method)
-            return slopes.mean, regret, h
-        found, h = splits.last_splits(one, scale, h, _LEVEL)
-        slopes = splits.slopes_from(found, one, here)
-        return slopes.mean, found.regret.mean(), splits.next_h(h, found.merged.mean(), _LEVEL)
-
-    arms = len(jax.tree.map(lambda leaf: leaf[0], problem.arms))
-    return dispatch.for_each(on, (problem.arms, h), side_by_side(2 * len(problem.run_ids), arms))
+        key = jax.random.fold_in(training_key, number)
+        found = [estimate(position, key, x, h) for x, h in zip(problems, hs, strict=True)]
+        slopes, seen, hs = map(np.stack, zip(*found, strict=True))
+        # The weights come from earlier steps, so that they do not follow this step's noise.
+        position, state = move(position, state, key, slopes, regrets)
+        regrets = (regrets + seen) / 2
+        yield values_at(position), seen.max()
 
 
 def _allowed_part(

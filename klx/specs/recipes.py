@@ -257,18 +257,7 @@ class Reader:
         if name == "restart":
             return _constant(choose("test for restarts", text, ["glr"]))
         read = Numbers if wrappers.OF_ARMS.get(name) else Numbers.one
-        numbers = read(text, name, self.grid)
-
-        def build(values: Values) -> object:
-            value = numbers.at(values)
-            if numbers.names and name not in wrappers.FRACTIONAL and np.any(np.mod(value, 1)):
-                raise InputError(
-                    f"{name} must be whole (a formula can round it, as in {name}=floor({text})), "
-                    f"but got {value}"
-                )
-            return value
-
-        return Recipe(build, numbers.names)
+        return _numbers(read(text, name, self.grid))
 
     def _formula(self, source: str, make: Factory, variables: tuple[str, ...]) -> Recipe:
         text, given = split_settings(source)
@@ -279,12 +268,10 @@ class Reader:
         for name in sorted(given.keys() - free):
             raise InputError(f"the formula {quote(text)} has no constant {quote(name)}")
         for name in sorted(free.difference(given, self.grid)):
-            arguments = ", ".join(variables[:-1])
-            advice = f"add '; {name}=1' to it, or put it in the grid"
-            advice += f" (its arguments are {arguments} and {variables[-1]})"
-            if re.fullmatch("n_[a-z]", name):
-                advice = "another arm's pulls are n_j, inside a sum, as in sum_arms(min(n, n_j))"
-            raise InputError(f"the formula {quote(text)} has no value for {quote(name)}: {advice}")
+            raise InputError(
+                f"the formula {quote(text)} has no value for {quote(name)}: add '; {name}=1' to "
+                f"it, or put it in the grid (its arguments are {', '.join(variables)})"
+            )
         constants = {name: self.number(given.get(name, name), name) for name in sorted(free)}
         return built_from(lambda **values: make(text, **values), constants)
 
@@ -430,7 +417,7 @@ class _PolicyMaker:
         parameters = catalogue.settings_of(self.factory)
         given = {name: p.default for name, p in parameters.items()} | self.arguments.build(values)
         whole = {name for name, p in parameters.items() if catalogue.types_of(p) == [int]}
-        whole |= given.keys() - parameters.keys() - wrappers.FRACTIONAL
+        whole |= given.keys() - parameters.keys() - {"discount"}
         return {
             name: np.asarray(value)
             for name, value in given.items()

@@ -24,8 +24,6 @@ OF_ARMS = {
     "batch_ends": True,
 }
 OF_POLICIES = ("window", "discount", "restart")
-# The settings that need not be whole numbers.
-FRACTIONAL = frozenset({"mean_delay", "discount"})
 _NICKNAMES = {"sw": "window=200", "d": "discount=0.99", "glr": "restart=glr"}
 _RIVALS = (("plays", "cascade"), ("delay", "mean_delay"), ("batch", "batch_ends"), OF_POLICIES)
 

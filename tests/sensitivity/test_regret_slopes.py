@@ -165,6 +165,7 @@ def forgetful(memory):
         (klx.policies.discounted(klx.policies.ucb_v(), 0.99), [0.989], [0.991]),
         (klx.policies.discounted(klx.policies.ucb_v(), 0.2), [0.18], [0.22]),
         (klx.policies.discounted(klx.policies.ucb_v(), 1), [0.9995], [1]),
+        (klx.policies.bayes_ucb(prior=(0.5, 2)), [0.5, 1.8], [0.55, 2.2]),
         (Biased(0), [-0.1], [0]),
         (Settings({"epsilon": 0.0}, klx.policies.epsilon_greedy), [0], [0.1]),
         (Settings({"memory": 50.0}, forgetful), [45], [55]),

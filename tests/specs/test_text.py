@@ -225,7 +225,7 @@ def test_a_formulas_constants_and_a_window_go_together():
 
 
 def test_a_count_from_the_grid_must_be_whole():
-    with pytest.raises(klx.InputError, match=r"delay=floor\(d/2\)\), but got 1.5"):
+    with pytest.raises(klx.InputError, match="delay must be a whole number"):
         Reader(["d"]).arms("bernoulli:0.9,0.8; delay=d/2").build({"d": 3.0})
 
 
