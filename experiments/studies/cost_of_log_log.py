@@ -7,8 +7,7 @@ import numpy as np
 from _study import main
 
 import klx
-from klx.plots import curves, style
-from klx.plots.sensitivity import sensitivity_map
+from klx.plots import curves, sensitivity_map, style
 
 INSTANCES = {
     "two arms": klx.arms.Bernoulli([0.9, 0.8]),

@@ -207,8 +207,7 @@ def _print(entry: dict[str, Any], where: "SensitivityMap | None") -> None:
 
 def _draw(maps: dict[str, "SensitivityMap"], path: Path) -> None:
     from klx import plots
-    from klx.plots import style
-    from klx.plots.sensitivity import sensitivity_map
+    from klx.plots import sensitivity_map, style
 
     if not maps:
         raise InputError(f"there is no map to draw in {str(path)!r}")
