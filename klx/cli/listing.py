@@ -22,11 +22,16 @@ def listing() -> None:
             (name, ", ".join(map(_setting, catalogue.settings_of(item).values())), _rule(item))
             for name, item in known.items()
         ]
-        if flag == "--policy":
-            rows.append(("FILE.py:NAME", "its own", "Your policy, or a function that makes one."))
+        rows.append(("FILE.py:NAME", "its own", "Your own, or a function that returns it."))
         if flag == "--arms":
             settings = ", ".join(catalogue.table_settings())
-            rows.append(("FILE.csv", settings, "Each arm's rewards, resampled from a table."))
+            rows.append(
+                (
+                    "FILE.csv",
+                    settings,
+                    "Each arm's rewards, resampled from a table or a spreadsheet.",
+                )
+            )
         terminal.print_table((flag, "settings", "rule"), rows, left=3)
         terminal.say("")
     terminal.say('Settings follow a colon: --policy ucb:c=2, --arms "gaussian:0,1; variance=4".')

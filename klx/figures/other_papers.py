@@ -1,8 +1,8 @@
 """Experiments from other papers: on environments, on the tail of regret, and on MDPs."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,44 +12,18 @@ from matplotlib.figure import Figure
 import klx
 from klx import mdp, plots
 from klx._random import key_of
+from klx.figures import published
 from klx.figures.shared import WIDTH, Definition
 from klx.plots.curves import bound, curve, mark_changes, with_errors
 from klx.plots.inputs import changes_in
 from klx.plots.style import INK, colour_of, label, legend_below, named_lines
 
-
-class Reproduction(NamedTuple):
-    """A sweep whose final regrets are set beside published ones.
-
-    Attributes:
-        spec: the sweep, but for its runs.
-        runs: the runs of a cell. A quick figure has a sixteenth of them.
-        references: for each (instance, policy), the paper's regret, an independent program's, and
-            that one's standard error.
-    """
-
-    spec: Mapping[str, object]
-    runs: int
-    references: Mapping[tuple[str, str], tuple[float, float, float]]
-
-    def compute(self, quick: bool) -> pd.DataFrame:
-        runs = self.runs // 16 if quick else self.runs
-        result, tables = klx.sweep({**self.spec, "runs": runs}), []
-        for (instance, policy), final in self.references.items():
-            cell = result.sel(instance=instance, policy=policy)
-            table = pd.DataFrame({"instance": instance, "policy": policy, "time": cell.time.values})
-            table = table.assign(runs=runs, mean=cell.regret.values, stderr=cell.stderr.values)
-            table["lower_bound"] = float(cell.bound_constant) * np.log(table.time)
-            table["is_change"] = table.time.isin(changes_in(cell)).astype(int)
-            table.loc[table.index[-1], ["paper", "independent", "independent_stderr"]] = final
-            tables.append(table)
-        return pd.concat(tables)
-
-
-# Besson, Kaufmann, Maillard and Seznec (2022).
-CHANGING_MEANS = Reproduction(
-    {
+_TWENTY_ARMS = "bernoulli:0.15,0.12,0.10,repeat(0.05,9),repeat(0.03,8); plays=3"
+SPECS: dict[str, dict[str, Any]] = {
+    # Besson, Kaufmann, Maillard and Seznec (2022).
+    "changing-means": {
         "horizon": 5000,
+        "runs": 8192,
         "arms": {
             "problem 1": "bernoulli:0.9,0.5,0.3|0.9,0.2,0.3|0.1,0.2,0.3|0.1,0.7,0.3|0.1,0.7,0.5",
             "problem 2": "bernoulli:0.9,0.5,0.4|0.7,0.4,0.5|0.5,0.3,0.6|0.3,0.2,0.7|0.1,0.1,0.8",
@@ -61,53 +35,42 @@ CHANGING_MEANS = Reproduction(
             "GLR restarts": "kl-ucb:restart=glr",
         },
     },
-    8192,
-    {
-        ("problem 1", "kl-UCB"): (270, 270.7, 1.5),
-        ("problem 1", "window"): (186, 186.3, 0.4),
-        ("problem 1", "discount"): (216, 215.7, 0.3),
-        ("problem 1", "GLR restarts"): (199, 198.8, 0.8),
-        ("problem 2", "kl-UCB"): (162, 162.0, 1.1),
-        ("problem 2", "window"): (182, 180.8, 0.3),
-        ("problem 2", "discount"): (218, 218.0, 0.3),
-        ("problem 2", "GLR restarts"): (209, 209.2, 0.3),
-    },
-)
-# Komiyama, Honda and Nakagawa (2015).
-_TWENTY = "3 plays among 20 arms"
-SEVERAL_PLAYS = Reproduction(
-    {
+    # Komiyama, Honda and Nakagawa (2015).
+    "several-plays": {
         "horizon": 100000,
-        "arms": {_TWENTY: "bernoulli:0.15,0.12,0.10,repeat(0.05,9),repeat(0.03,8); plays=3"},
+        "runs": 512,
+        "arms": {"3 plays among 20 arms": _TWENTY_ARMS},
         "policy": {
             "kl-UCB": "kl-ucb",
             "kl-UCB, g = log 3t": "kl-ucb:g=log(3*t)",
             "Thompson": "thompson",
         },
     },
-    512,
-    {
-        (_TWENTY, "kl-UCB"): (math.nan, 430.3, 2.6),
-        (_TWENTY, "kl-UCB, g = log 3t"): (473.5, 472.2, 3.0),
-        (_TWENTY, "Thompson"): (280.5, 274.8, 3.1),
-    },
-)
-# Kveton, Szepesvári, Wen and Ashkan (2015).
-CASCADES = Reproduction(
-    {
+    # Kveton, Szepesvári, Wen and Ashkan (2015).
+    "cascades": {
         "horizon": 100000,
+        "runs": 512,
         "arms": {
             "a list of 2 among 16": "bernoulli:repeat(0.2,2),repeat(0.05,14); cascade=2",
             "a list of 4 among 16": "bernoulli:repeat(0.2,4),repeat(0.05,12); cascade=4",
         },
         "policy": {"kl-UCB (c = 3)": "kl-ucb:g=log(t) + 3*log(log(t))"},
     },
-    512,
-    {
-        ("a list of 2 among 16", "kl-UCB (c = 3)"): (357.9, 357.8, 2.4),
-        ("a list of 4 among 16", "kl-UCB (c = 3)"): (275.1, 269.1, 2.0),
-    },
-)
+}
+
+
+def _reproduce(figure: str, quick: bool) -> pd.DataFrame:
+    """Play a figure's sweep, and set its final regrets beside published ones."""
+    runs = SPECS[figure]["runs"] // (16 if quick else 1)
+    result = klx.sweep(SPECS[figure] | {"runs": runs})
+    cells = result[["regret", "stderr", "bound_constant"]]
+    table = cells.to_dataframe(["instance", "policy", "time"]).reset_index()
+    table = table.rename(columns={"regret": "mean"}).assign(runs=runs)
+    table["lower_bound"] = table.pop("bound_constant") * np.log(table.time)
+    changes = changes_in(result.isel(instance=0))  # the same in every instance
+    table["is_change"] = table.time.isin(changes).astype(int)
+    finals = published.rows_of(figure, "regrets.csv").assign(time=table.time.max())
+    return table.merge(finals, how="left")
 
 
 def _draw_reproduction(table: pd.DataFrame) -> Figure:
@@ -127,6 +90,10 @@ def _draw_reproduction(table: pd.DataFrame) -> Figure:
     lines = [line for line in named_lines(axes[0, 0]) if line is not ring]
     legend_below(figure, [*lines, ring], 5)
     return figure
+
+
+def _reproduction(title: str, figure: str) -> Definition:
+    return Definition(title, partial(_reproduce, figure), _draw_reproduction)
 
 
 def _fragility(quick: bool) -> pd.DataFrame:
@@ -210,8 +177,8 @@ def _draw_ucrl(table: pd.DataFrame) -> Figure:
 
 FIGURES = {
     "ucrl": Definition("KL-UCRL against UCRL2", _ucrl, _draw_ucrl),
-    "changing-means": Definition("Changing means", CHANGING_MEANS.compute, _draw_reproduction),
-    "several-plays": Definition("Three plays a round", SEVERAL_PLAYS.compute, _draw_reproduction),
-    "cascades": Definition("Cascades", CASCADES.compute, _draw_reproduction),
+    "changing-means": _reproduction("Changing means", "changing-means"),
+    "several-plays": _reproduction("Three plays a round", "several-plays"),
+    "cascades": _reproduction("Cascades", "cascades"),
     "fragility": Definition("The tail of the worse arm's pulls", _fragility, _draw_fragility),
 }

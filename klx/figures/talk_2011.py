@@ -66,11 +66,10 @@ def _with_bound(table: pd.DataFrame, arms: "klx.arms.Arms", unit: float = 1) -> 
 
 def _two_arms(quick: bool) -> pd.DataFrame:
     arms = klx.arms.Bernoulli(TWO_MEANS)
-    table = shared.compare(
-        _common_policies() | {"DMED": policies.dmed()}, arms, quick, _worse_pulls
-    )
+    played = _common_policies() | {"DMED": policies.dmed()}
+    table = shared.compare(played, arms, quick, _worse_pulls)
     table = _with_bound(table, arms, unit=TWO_MEANS[0] - TWO_MEANS[1])
-    return published.beside(table, published.TWO_ARMS)
+    return published.beside(table, "two-arms")
 
 
 def _draw_two_arms(table: pd.DataFrame) -> Figure:
@@ -100,7 +99,7 @@ def _ten_arms(quick: bool) -> pd.DataFrame:
         "DMED+": policies.dmed_plus(),
     }
     table = shared.compare(played, arms, quick, partial(_regret_bands, _TEN_BANDS))
-    return published.beside(_with_bound(table, arms), published.TEN_ARMS)
+    return published.beside(_with_bound(table, arms), "ten-arms")
 
 
 def _draw_ten_arms(table: pd.DataFrame) -> Figure:
@@ -120,7 +119,7 @@ def _truncated(quick: bool) -> pd.DataFrame:
     # It ignores the clipping, and takes the rewards for exponential.
     played["kl-UCB-exp"] = policies.kl_ucb(family=klx.families.Exponential())
     table = shared.compare(played, klx.arms.Exponential(_EXPONENTIAL_MEANS, clip=_CLIP), quick)
-    return published.beside(table, published.TRUNCATED_EXPONENTIALS)
+    return published.beside(table, "truncated-exponentials")
 
 
 def _draw_truncated(table: pd.DataFrame) -> Figure:

@@ -98,21 +98,18 @@ def _optimality(quick: bool) -> pd.DataFrame:
         return final.rename(columns={"final_regret": "regret", "final_stderr": "stderr"})
 
     close = "bernoulli:0.5 + x/(2*sqrt(horizon)), 0.5 - x/(2*sqrt(horizon))"
-    games = final_regrets(
-        arms=close, horizon=_HORIZONS[: 5 if quick else 7], grid={"x": _SCALED_GAPS}
-    )
+    horizons = _HORIZONS[: 5 if quick else 7]
+    games = final_regrets(arms=close, horizon=horizons, grid={"x": _SCALED_GAPS})
     worst = games.loc[games.groupby(["policy", "horizon"], sort=False).regret.idxmax()]
     worst = worst.assign(gap=worst.x / worst.horizon**0.5, scale=(2 * worst.horizon) ** 0.5)
     arms = klx.arms.Bernoulli(TWO_MEANS)
     fixed = final_regrets(arms=arms, horizon=_HORIZONS[: 6 if quick else 9])
-    fixed = fixed.assign(
-        gap=_GAP, scale=float(klx.theory.lai_robbins(arms)) * np.log(fixed.horizon)
-    )
+    constant = float(klx.theory.lai_robbins(arms))
+    fixed = fixed.assign(gap=_GAP, scale=constant * np.log(fixed.horizon))
     table = pd.concat([worst.assign(sense="minimax"), fixed.assign(sense="asymptotic")])
     table = table.assign(runs=runs, ratio=table.regret / table.scale)
-    return table[
-        ["sense", "policy", "runs", "horizon", "gap", "regret", "stderr", "scale", "ratio"]
-    ]
+    columns = ["sense", "policy", "runs", "horizon", "gap", "regret", "stderr", "scale", "ratio"]
+    return table[columns]
 
 
 def _draw_optimality(table: pd.DataFrame) -> Figure:

@@ -6,10 +6,9 @@ Nothing here changes matplotlib's settings or picks a back end, so it works with
 
 from klx.plots.canvas import panels, save
 from klx.plots.curves import lines, regret
-from klx.plots.maps import heat_map
+from klx.plots.maps import heat_map, sensitivity_map
 from klx.plots.questions import stopping_times, tail
 from klx.plots.runs import boxes, indices
-from klx.plots.sensitivity import sensitivity_map
 from klx.plots.style import style_of
 
 __all__ = [

@@ -8,11 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xarray import Dataset
 
+from klx import mdp
 from klx._errors import InputError
+from klx.engines.result import Result
 
 # A legend longer than this would leave no room for the curves.
 MOST_CURVES = 40
 
+# The results that have a row for each run.
+Runs = Result | mdp.Result
 _Result = TypeVar("_Result")
 
 
@@ -26,24 +30,6 @@ class MeanRegret(Protocol):
     def mean_regret(self) -> ArrayLike: ...
     @property
     def stderr(self) -> ArrayLike: ...
-
-
-@runtime_checkable
-class Runs(MeanRegret, Protocol):
-    """A result that also has a row for each run, as those of `simulate` and `leap` do."""
-
-    @property
-    def regret(self) -> ArrayLike: ...
-    @property
-    def realised_regret(self) -> ArrayLike: ...
-
-
-@runtime_checkable
-class Pulls(Protocol):
-    """A result that has the pulls of each arm, as (runs, times, arms)."""
-
-    @property
-    def pulls(self) -> ArrayLike: ...
 
 
 def require_few(count: int) -> None:

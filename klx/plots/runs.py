@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 import klx
 from klx._errors import InputError
 from klx.plots.canvas import axes_or_new
-from klx.plots.inputs import Pulls, Runs, by_name, require_few, require_runs, times_of
+from klx.plots.inputs import Runs, by_name, require_few, require_runs, times_of
 from klx.plots.style import (
     DASHES,
     GREY,
@@ -74,7 +74,7 @@ def boxes(
 
 
 def _pulls(result: Runs, arm: int) -> np.ndarray:
-    if not isinstance(result, Pulls):
+    if not isinstance(result, klx.Result):
         raise InputError("the pulls of an arm need a result of klx.simulate or klx.leap")
     pulls = np.asarray(result.pulls)
     if arm not in range(pulls.shape[-1]):
