@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import json
 import math
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -35,8 +34,9 @@ from klx.questions.values import count, listed, real
 from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals, is_fragile
 from klx.results.sums import Histogram, Number
+from klx.specs import catalogue
 from klx.specs.commands import remedy_for_fragile
-from klx.specs.recipes import Origin, Reader, Recipe
+from klx.specs.recipes import Reader, Recipe
 from klx.specs.syntax import choose
 from klx.theory.lower import bound_constant, named_bound
 
@@ -120,9 +120,8 @@ class Regret(Question):
         return {"thresholds": self.thresholds, "measure": self.measure}
 
     def read_settings(self, reader: Reader) -> Recipe:
-        engine = (
-            self.engine if self.engine in ENGINES and ENGINES[self.engine].traceable else "rounds"
-        )
+        is_chosen = self.engine != "auto" and ENGINES[self.engine].traceable
+        engine = self.engine if is_chosen else "rounds"
         own = Recipe(lambda _: None) if self.measure is None else reader.measure(self.measure)
         return dataclasses.replace(own, build=lambda values: _Settings(engine, own.build(values)))
 
@@ -270,7 +269,7 @@ class Regret(Question):
     def divided(self, result: "Dataset", rate: str) -> "Dataset":
         rate = choose("rate for --divide-by", rate, _RATES)
         constant = _bound_constants(result) if rate == "bound" else 1
-        arms = result.pulls.notnull().any(["policy", "time"]).sum("arm")
+        arms = _count_arms(result)
 
         def divisor(time: "DataArray") -> "DataArray":
             time = time.where(time > 0)
@@ -357,11 +356,8 @@ def _read(measure: Recorder, problem: Problem) -> dict[str, Array]:
     kept = Question.record(measure, problem)
     if not isinstance(kept.values, dict) or not kept.values:
         raise InputError('the `read` of a measure must give a dict of numbers, as in {"bias": x}')
-    return (
-        {"over": kept.over, **kept.values}
-        if overrides(measure, Recorder, "is_over")
-        else kept.values
-    )
+    may_stop = overrides(measure, Recorder, "is_over")
+    return {"over": kept.over, **kept.values} if may_stop else kept.values
 
 
 def _measured(point: Point) -> dict[str, Number]:
@@ -391,8 +387,7 @@ def _past_rounding(thresholds: list[float], point: Point) -> tuple[float, ...]:
     relative, absolute, width = 0.0, 0.0, as_environment(point.arms).width
     for law in (law for law in laws_in(point.arms) if not is_prior(law)):
         means = np.sort(np.asarray(law.means, float))
-        held = means.astype(dtype.dtype).astype(float)
-        errors = abs(held - means) + np.spacing(abs(means))
+        errors = abs(means) * float(dtype.eps) / 2
         gaps = np.subtract.outer(means[-width:], means[:-width])
         slack = np.add.outer(errors[-width:], errors[:-width])[gaps > 0]
         relative = max(relative, (slack / gaps[gaps > 0]).max(initial=0))
@@ -414,15 +409,10 @@ def _bound_constants(result: "Dataset") -> "DataArray":
     if "bound_constant" in result.data_vars:
         return result.bound_constant
     names, arms = ranking.grid_names(result), json.loads(result.attrs["spec"])["arms"]
-    advice = "this file does not hold its lower bounds: run its sweep again, to another file"
-    if ".py" in arms:
-        raise InputError(advice)
-    try:
-        recipe = Reader(names).arms(arms)
-    except InputError:
-        raise InputError(advice) from None
-    if recipe.origin != Origin.TEXT:
-        raise InputError(advice)
+    # A result must never make klx run or read a file that it names.
+    if arms.split(":")[0].strip().lower() not in catalogue.arms() or ".py" in arms.lower():
+        raise InputError("this file does not hold its lower bounds: run its sweep again")
+    recipe = Reader(names).arms(arms)
     is_played = result.final_regret.notnull().any("policy")
     points = itertools.product(*(result[name].values for name in names))
     constants = [
@@ -432,27 +422,39 @@ def _bound_constants(result: "Dataset") -> "DataArray":
     return is_played.copy(data=np.reshape(constants, is_played.shape))
 
 
-# What released versions got wrong: the versions, the texts of arms and policy, and the fault.
-_CORRECTED = [
-    (["0.1.0"], r"variance=[^;]*[,|]", r"", "one variance for all the arms"),
-    (["0.1.0"], r"^(?!bernoulli)", r"ucb[-_]?(v|tuned)\b", "sample variances that lost precision"),
-    (["0.1.0", "0.2.0"], r"(plays|cascade)=", r"(window|discount)=", "forgetting by rewards"),
-]
-
-
 def _corrections(result: "Dataset") -> "DataArray":
     """Say of each cell of an older file whether klx has since corrected its numbers."""
     version, spec = json.loads(result.attrs["versions"])["klx"], json.loads(result.attrs["spec"])
-    instances = spec["arms"] if isinstance(spec["arms"], dict) else {"": spec["arms"]}
     reasons = result.problem.copy(data=np.full(result.problem.shape, "", object))
-    for versions, of_arms, of_policy, fault in _CORRECTED:
-        pairs = itertools.product(instances.items(), (spec["policy"] | spec["g"]).items())
-        for (instance, arms), (name, policy) in pairs if version in versions else ():
-            texts = {of_arms: arms, of_policy: policy}
-            if all(re.search(x, "".join(y.lower().split())) for x, y in texts.items()):
-                here = (reasons.policy == name) & (
-                    reasons.instance == instance if instance else True
-                )
-                reason = f"klx {version} played it wrongly, with {fault}: run its sweep again"
-                reasons = reasons.where(~here, reason)
+    if version not in ("0.1.0", "0.2.0"):
+        return reasons
+
+    def texts(dim: str, given: dict[str, str]) -> "DataArray":
+        return result[dim].copy(
+            data=[given[x].lower().replace(" ", "") for x in result[dim].values]
+        )
+
+    policy, count = texts("policy", spec["policy"] | spec["g"]).str, _count_arms(result)
+    is_table = isinstance(spec["arms"], dict)
+    arms = (texts("instance", spec["arms"]) if is_table else reasons + spec["arms"].lower()).str
+    window = policy.replace(r"^(?:.*window=(\d+))?.*", r"0\1").astype(int)
+    is_first = version == "0.1.0"
+    faults = {
+        "one variance for all the arms": is_first & arms.contains(r"variance *=[^;]*,"),
+        "imprecise variances": is_first
+        & ~arms.contains("bernoulli")
+        & policy.contains("ucb.?[vt]"),
+        "forgetting by rewards": arms.contains("plays|cascade")
+        & policy.contains("window|discount"),
+        "unfair ties": (window > 0) & (window < count) & (count > 2),
+        "starved arms": policy.contains("restart=") & (result.horizon < 10 * count),
+    }
+    for fault, cells in faults.items():
+        reasons = reasons.where(
+            ~cells, f"klx {version} played it wrongly, with {fault}: play it again"
+        )
     return reasons
+
+
+def _count_arms(result: "Dataset") -> "DataArray":
+    return result.pulls.notnull().any(["policy", "time"]).sum("arm")

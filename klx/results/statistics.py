@@ -1,5 +1,8 @@
 """From the integer sums of cells to estimates, each with its error."""
 
+import dataclasses
+import functools
+
 import numpy as np
 
 from klx._estimate import Estimate, share_interval
@@ -14,10 +17,11 @@ _OUTLIER_RATIO = 8
 _SIZEABLE_SHARE = 0.05
 
 
+@dataclasses.dataclass
 class Totals:
     """The sums of the cells at some points. Every array that it gives is (points, policies, ...).
 
-    Args:
+    Attributes:
         layout: How the rows are laid out.
         rows: (points, policies, words).
         runs: The runs in each cell.
@@ -26,20 +30,17 @@ class Totals:
         unpaired: (points, policies), the cells that do not share the others' rewards.
     """
 
-    def __init__(
-        self,
-        layout: Layout,
-        rows: np.ndarray,
-        runs: int,
-        units: np.ndarray,
-        baseline: int,
-        unpaired: np.ndarray,
-    ) -> None:
-        self.layout, self.runs, self.baseline = layout, runs, baseline
-        self.pieces = layout.unpack(rows)
-        self._units = dict(zip((field.name for field in layout.fields), units.T, strict=True))
-        self._unpaired = unpaired | unpaired[:, [baseline]]
-        self._unpaired[:, baseline] = False
+    layout: Layout
+    rows: np.ndarray
+    runs: int
+    units: np.ndarray
+    baseline: int
+    unpaired: np.ndarray
+
+    @functools.cached_property
+    def pieces(self) -> dict[str, np.ndarray]:
+        """The pieces of the rows, by their names in the layout."""
+        return self.layout.unpack(self.rows)
 
     @property
     def failed(self) -> np.ndarray:
@@ -65,10 +66,12 @@ class Totals:
         missing, at = self._missing(name), (slice(None), [self.baseline])
         sums = total - total[at], squares - 2 * carry(cross) + squares[at]
         found = self._estimate(name, *sums, missing | missing[at])
-        if self._unpaired.any():
+        unpaired = self.unpaired | self.unpaired[at]
+        unpaired[at] = False
+        if unpaired.any():
             own = self.mean(name)
             apart = own.minus(Estimate(own.mean[at], own.stderr[at]))
-            found.stderr[self._unpaired] = apart.stderr[self._unpaired]
+            found.stderr[unpaired] = apart.stderr[unpaired]
         return found
 
     def quantiles(self) -> dict[str, np.ndarray]:
@@ -113,8 +116,9 @@ class Totals:
     def _estimate(
         self, name: str, total: np.ndarray, squares: np.ndarray, missing: np.ndarray
     ) -> Estimate:
-        step = 1.0 if self.layout.field(name).whole else 2.0**-self.layout.fraction_bits
-        unit = self._units[name].reshape(-1, *[1] * (total.ndim - 1))
+        field = self.layout.field(name)
+        step = 1.0 if field.whole else 2.0**-self.layout.fraction_bits
+        unit = self.units[:, self.layout.fields.index(field)].reshape(-1, *[1] * (total.ndim - 1))
         found = Estimate.of_sums(total, squares, self.runs)
         return Estimate(*(np.where(missing, np.nan, step * x * unit) for x in found))
 

@@ -26,7 +26,6 @@ from klx.specs.recipes import Origin, Reader, Recipe
 from klx.specs.syntax import Numbers
 from klx.studies.spec import Spec
 
-MOST_HORIZONS = 1000
 _CELLS_NAMED = 8
 # The variables of every result.
 COMMON = {
@@ -139,8 +138,7 @@ class Study:
             self.question.read_policy(reader, x, spec.family) for x in spec.policy.values()
         ]
         self.policies += [reader.kl_ucb(source, spec.family) for source in spec.g.values()]
-        if spec.family is not None:
-            reader.family(spec.family)
+        self._family = Recipe(lambda _: None) if spec.family is None else reader.family(spec.family)
         is_code = {
             "the arms": any(x.origin == Origin.CODE for x in self.instances.values()),
             "the measure": self.settings.origin == Origin.CODE,
@@ -222,7 +220,10 @@ class Study:
         def admit(recipe: Recipe) -> Cell:
             cell = self.question.admit(recipe.build(values, arms), point, self.spec.runs)
             told = ", ".join(sorted(recipe.names & self.instances[instance].names))
-            adapted = recipe.adapted(values, arms), told and f"told the arms' {told}"
+            # This does not depend on the policy's own constants, and is slow to find.
+            form = id(recipe), id(arms), key(self._family)
+            suited = self._once(form, lambda: recipe.adapted(values, arms))
+            adapted = suited, told and f"told the arms' {told}"
             return cell._replace(adapted="; ".join(filter(None, adapted)))
 
         cells = (
@@ -235,10 +236,6 @@ class Study:
     ) -> tuple[np.ndarray, str, Layout]:
         """Return the times, the dtype and the layout for these points, if memory allows."""
         horizons = sorted({point.horizon for point in points})
-        if len(horizons) > MOST_HORIZONS:
-            raise InputError(
-                f"the grid has {len(horizons):,} horizons; the limit is {MOST_HORIZONS:,}"
-            )
         times = np.unique([*self.question.times(points), *horizons]).astype(np.int64)
         if times[-1] > horizons[-1] and not is_partial:
             raise InputError(

@@ -75,7 +75,8 @@ def test_show_ranks_draws_and_exports(klx, result):
 
 def test_show_narrows(klx, result):
     done = klx(f"show {result} --where gap=0.2 --top 2 --heatmap line.png")
-    assert [line.split()[0] for line in done.out.splitlines()[2:5]] == ["0.2", "0.2", "Showing"]
+    assert [line.split()[0] for line in done.out.splitlines()[2:5]] == ["0.2", "0.2", "±"]
+    assert "Showing 2 of 4 cells" in done.out
     assert Path("line.png").stat().st_size > 10_000
 
 

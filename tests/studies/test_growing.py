@@ -1,6 +1,5 @@
 """Several instances in one sweep, and a sweep that grows."""
 
-
 import jax
 import jax.numpy as jnp
 import pytest

@@ -1,5 +1,6 @@
 """What a release saved opens whole. It resumes where its pulls still hold, and is else refused."""
 
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -114,6 +115,20 @@ def test_work_that_cannot_be_added_to_is_refused_and_kept(name, cause):
     with pytest.raises(klx.InputError, match=f"{cause}.*--overwrite"):
         klx.sweep(f"0.2.0/{name}.toml", f"0.2.0/{name}.nc")
     assert Path(f"0.2.0/{name}.nc").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("policy", "fault"),
+    [("ucb:window=2", "unfair ties"), ("ucb:window=3", ""), ("ucb:restart=glr", "starved arms")],
+)
+def test_a_fault_of_many_arms_marks_only_their_cells(policy, fault):
+    result = klx.load("0.2.0/instances.nc").assign(horizon=25)
+    spec = json.loads(result.attrs["spec"])
+    result.attrs["spec"] = json.dumps(spec | {"policy": {"kl-ucb": "kl-ucb", "ucb": policy}})
+    cells = klx.questions.question_of(result).cells(result)
+    marked = cells[cells.unranked != ""]
+    assert marked[["policy", "instance"]].values.tolist() == [["ucb", "three"]] * bool(fault)
+    assert marked.unranked.str.contains(fault).all()
 
 
 @pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.stem)
