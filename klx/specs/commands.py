@@ -5,13 +5,6 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from klx.specs.wrappers import OF_ARMS
-
-# Arms that cannot be tilted.
-_UNSERVED = re.compile(
-    rf"^\s*(beta|[\w -]*prior)\b|\b({'|'.join(OF_ARMS)}|clip)\s*=", re.IGNORECASE
-)
-
 
 def remedy_for_fragile(
     spec: Mapping[str, Any], policy: str, instance: str, values: Mapping[str, float], horizon: int
@@ -23,7 +16,8 @@ def remedy_for_fragile(
     texts = {name: text for name, text in flags.items() if text is not None}
     if any(text.startswith("<") for text in texts.values()):
         return "add runs, or call klx.tail"
-    if _UNSERVED.search(arms) or ("|" in arms and not arms.lower().startswith("discrete")):
+    # Of the built-in laws, only this one cannot be tilted.
+    if re.match(r"\s*beta\s*:", arms, re.IGNORECASE):
         return "add runs"
     words = (f"--{name} {shlex.quote(_at(text, values))}" for name, text in texts.items())
     return f"settle it with: klx tail {' '.join(words)} --horizon {horizon}"
