@@ -25,11 +25,11 @@ def swept(**keys):
 
 
 def slopes(text):
-    arms, policy = (
-        Reader().arms(text).build({}),
-        klx.policies.kl_ucb(klx.formula("c*log(t)", c=1.0)),
-    )
-    jax.eval_shape(lambda key: klx.expected_regret(policy, arms, key, 20, 32), jax.random.key(0))
+    def regret(c):
+        policy = klx.policies.kl_ucb(klx.formula("c*log(t)", c=c))
+        return klx.expected_regret(policy, Reader().arms(text).build({}), jax.random.key(0), 20, 32)
+
+    jax.eval_shape(jax.grad(regret), 1.0)
 
 
 ASKED = {
