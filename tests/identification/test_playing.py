@@ -101,11 +101,11 @@ def test_no_lateness_gives_the_plain_runs(method, instance):
         # The weights are 1/3 and 1/6, and a batch is shared by them, pending draws included.
         (
             identification.track_and_stop("40", families.Gaussian()),
-            Batched(arms.Gaussian([0, 0, 1, 0, 0], 1e-8), ends=[5, 1200]),
+            Batched(arms.Gaussian([0, 0, 1, 0, 0], 1e-6), ends=[5, 1200]),
             [200, 200, 400, 200, 200],
         ),
-        # The leader is clicked, and so hides the challenger in every second round.
-        (identification.kl_lucb("3"), environments.Cascade(arms.Bernoulli([0, 1]), 2), [3, 7]),
+        # Only what is read is drawn. The bounds exp(-3 / 5) and 1 - exp(-3 / 4) are first to part.
+        (identification.kl_lucb("3"), environments.Cascade(arms.Bernoulli([0, 1]), 2), [4, 5]),
         (
             Method(klx.policies.ucb(), threshold="2.7"),
             MultiplePlays(arms.Bernoulli([0, 1]), 2),

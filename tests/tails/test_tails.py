@@ -194,7 +194,7 @@ def either(key):
             0.1,
             7.0,
         ),
-        slow(lambda: arms.Bernoulli(ONE), [lambda t: ONE], lambda t: t, 0.2, 9.0),
+        slow(lambda: arms.Bernoulli(ONE), [lambda t: ONE], lambda t: t, 0.2, 6.5),
         slow(
             lambda: Changing([arms.Bernoulli(ONE), arms.Bernoulli([0.9, 0.1])], [3]),
             [lambda t: ONE if t < 3 else (0.9, 0.1)],
