@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from klx._capabilities import offered
 from klx._kernels.lanes import lanes_last, settled
 from klx._kernels.over_arms import largest, once, total
 
@@ -29,7 +28,7 @@ def pooled_divergences(
 
 def pooled_in_runs(family: "Family", best: Array, means: Array, x: Array) -> tuple[Array, Array]:
     """Compute the same with no derivative, and to five digits for Bernoulli arms in float32."""
-    if offered(family, "two_outcomes") and means.dtype.itemsize <= 4:
+    if family.two_outcomes and means.dtype.itemsize <= 4:
         return _pooled_bernoulli(best, means, x)
     return once(pooled_divergences(family, best, means, x))
 

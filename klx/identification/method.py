@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._kernels.over_arms import add_to_arm, if_any, largest_by_words, marked, once, untried_or
@@ -22,8 +21,8 @@ from klx.families.base import mean_within
 from klx.identification.sampling import AsPolicyDoes, RoundRobin, SamplingRule
 from klx.identification.stopping import Chernoff, Elimination, Evidence, Standing, StoppingRule
 from klx.identification.thresholds import AnyThreshold, as_threshold, level
-from klx.policies.base import AnyPolicy, as_policy
-from klx.policies.live import checked_pull, compiled_when_live, first_counts, one_pull
+from klx.policies.base import AnyPolicy, as_policy, suited
+from klx.policies.live import checked_pull, compiled_when_live, first_counts
 from klx.policies.optimistic import as_family
 from klx.theory.conditions import shared_family
 
@@ -110,22 +109,18 @@ class Method:
         if self.best > 1 and not stopping.names_several:
             raise InputError(f"{type(stopping).__name__} names one arm: kl-lucb can name {best}")
         assign(self, threshold=None if threshold is None else as_threshold(threshold))
-        assign(
-            self, family=None if family is None else shared_family(family, "naming the best arm")
-        )
-        assign(self, _has_tolerance=is_traced(epsilon) or bool(self.epsilon))
+        family = None if family is None else shared_family(family, "naming the best arm")
+        assign(self, family=family, _has_tolerance=is_traced(epsilon) or bool(self.epsilon))
 
     def suited_to(self, arms: Arms | Environment) -> "Method":
         """Return the same method, with its family and its threshold chosen for these arms."""
-        if self.family is None and arms.family is None:
+        if (family := self.family or arms.family) is None:
             raise InputError("these arms have no family of their own: give the method one")
         sampling, epsilon = self.sampling, self.epsilon if self._has_tolerance else None
         if isinstance(sampling, AsPolicyDoes):
-            sampling = AsPolicyDoes(sampling.policy.suited_to(arms))
-        own = Method(
-            sampling, self.stopping, self.threshold, self.family or arms.family, epsilon, self.best
-        )
-        return dataclasses.replace(own, threshold=own._threshold(own._is_binary(arms)))
+            sampling = AsPolicyDoes(suited(sampling.policy, arms))
+        own = dataclasses.replace(self, sampling=sampling, family=family, epsilon=epsilon)
+        return dataclasses.replace(own, threshold=self.threshold or own._proved_threshold(arms))
 
     def init(self, arms: int, key: Array | None = None, most: ArrayLike = MAX_DRAWS) -> MethodState:
         """Make the state before the first draw.
@@ -176,13 +171,11 @@ class Method:
         Returns:
             The state after that draw.
         """
-        return self._update(
-            state, *checked_pull(arm, reward, len(state.pulls), as_family(self.family))
-        )
+        arm, reward = checked_pull(arm, reward, len(state.pulls), as_family(self.family))
+        return self._update(state, arm, reward)
 
     @compiled_when_live
     def _update(self, state: MethodState, arm: Array, reward: Array) -> MethodState:
-        arm, reward = one_pull(arm, reward, len(state.pulls), state.sums.total.dtype)
         pulls, sums = add_to_arm(state.pulls, state.sums, arm, reward)
         memory = self.sampling.learn(state.memory, arm, reward)
         return dataclasses.replace(state, t=state.t + 1, pulls=pulls, sums=sums, memory=memory)
@@ -197,10 +190,7 @@ class Method:
         return state, Advice(stop, arms[0] if self.best == 1 else arms, arm)
 
     def _evidence(self, state: MethodState, pending: Array | int = 0) -> Evidence:
-        family, n = (
-            as_family(self.family),
-            jnp.maximum(state.pulls, 1).astype(state.sums.total.dtype),
-        )
+        family, n = as_family(self.family), jnp.maximum(state.pulls, 1).astype(float)
         # An arm with no reward is given a mean in the range, which nothing then reads.
         inside = jnp.clip(0.5, *family.mean_range)
         mean = once(jnp.where(state.pulls == 0, inside, mean_within(family, state.sums.total, n)))
@@ -218,9 +208,8 @@ class Method:
             beta = once(level(self._threshold(), state.t, rounds, delta, len(state.pulls)))
             standing = self.stopping.judge(evidence, beta, self.best, key)
             margin, leader, challenger = once((standing.margin, *standing[2:4]))
-            standing = Standing(
-                jnp.where(is_ready, margin, -1), standing.named, leader, challenger, standing.live
-            )
+            standing = standing._replace(leader=leader, challenger=challenger)
+            standing = standing._replace(margin=jnp.where(is_ready, margin, -1))
             return jax.tree.map(lambda x, like: x.astype(like.dtype), (standing, state.t), last)
 
         due = is_due & is_ready
@@ -250,16 +239,12 @@ class Method:
         memory = memory if memory is state.memory else marked(is_ready, memory, state.memory)
         return dataclasses.replace(state, memory=memory), once(arm.astype(jnp.int32))
 
-    def _is_binary(self, arms: Arms | Environment) -> bool:
-        """Say whether the threshold for rewards of 0 or 1 serves these arms."""
-        is_bernoulli = kind_of(laws_in(arms)[0]) is Bernoulli and offered(
-            self.family, "two_outcomes"
-        )
-        return bool(is_bernoulli) and not self._has_tolerance
+    def _proved_threshold(self, arms: Arms | Environment) -> AnyThreshold | None:
+        is_binary = kind_of(laws_in(arms)[0]) is Bernoulli and as_family(self.family).two_outcomes
+        return self.stopping.proved_threshold(is_binary and not self._has_tolerance)
 
-    def _threshold(self, is_binary: bool = False) -> AnyThreshold:
-        beta = self.threshold or self.stopping.proved_threshold(is_binary)
-        if beta is None:
+    def _threshold(self) -> AnyThreshold:
+        if (beta := self.threshold or self.stopping.proved_threshold(False)) is None:
             raise InputError(f"no threshold is proved for {type(self.stopping).__name__}: give one")
         return beta
 

@@ -39,8 +39,8 @@ from klx.environments.streams import Streams
 from klx.identification.method import DELTA, MAX_DRAWS, Method, MethodState
 from klx.identification.sampling import AsPolicyDoes, BothSides, LeaderOfPair
 from klx.identification.thresholds import refuse_nan, text_of
-from klx.policies.base import Policy
-from klx.policies.optimistic import as_family, require_family_fits
+from klx.policies.base import Policy, require_family_fits
+from klx.policies.optimistic import as_family
 from klx.theory.allocation import characteristic_time
 from klx.theory.conditions import is_per_arm, same_family
 
@@ -128,15 +128,29 @@ class Identified:
         return f"Identified({len(self.draws):,} runs: {time}; {wrong})"
 
 
-class Task(NamedTuple):
-    """A method that is suited to its arms, and the chance of error that it is allowed."""
+@pytree
+class Task(Policy):
+    """A method that is suited to its arms, and the chance of error that it is allowed.
+
+    It is the loop's policy, but only learns there, since `_decide` chooses its arms.
+    """
 
     method: Method
     delta: Array
+    max_draws: ArrayLike
 
     @property
     def threshold_text(self) -> str:
         return text_of(self.method.threshold)
+
+    def init(self, arms: int, horizon: ArrayLike) -> MethodState:
+        return self.method.init(arms, most=horizon)
+
+    def seeded(self, state: MethodState, key: Array) -> MethodState:
+        return self.method.init(len(state.pulls), key, self.max_draws)
+
+    def update(self, state: MethodState, arm: ArrayLike, reward: ArrayLike) -> MethodState:
+        return self.method.update(state, arm, reward)
 
 
 def identify(
@@ -180,10 +194,9 @@ def identify(
     run_ids = run_numbers(runs, first_run, 4 * len(arms) + 16)
     for line in warnings_before(task, arms):
         warnings.warn(f"this method {line}", stacklevel=2)
-    shared = task, arms, key, int(max_draws), is_precise(_Learner(task), arms, int(max_draws))
-    result = Identified(
-        *over_runs(_play_rows, shared, run_ids, _RELAYS * _lanes(task, arms)), task.delta
-    )
+    shared = task, arms, key, is_precise(task, arms, int(max_draws))
+    outcomes = over_runs(_play_rows, shared, run_ids, _RELAYS * _lanes(task, arms))
+    result = Identified(*outcomes, task.delta)
     if not is_traced(result):
         if not np.all(result.ok):
             run = run_ids[result.ok.argmin()]
@@ -206,8 +219,8 @@ def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws:
         raise InputError("means that change have no best arm to name: ask for their regret instead")
     most = whole_number(max_draws, "the cap on draws", len(arms), MAX_HORIZON)
     check_numbers((method, arms))
-    method, delta = task = Task(method.suited_to(arms), DELTA.check(delta, "delta"))
-    check_precision(_Learner(task), arms, most)
+    task = Task(method := method.suited_to(arms), DELTA.check(delta, "delta"), most)
+    check_precision(task, arms, most)
     require_family_fits(family := as_family(method.family), arms)
     if method.best >= len(arms):
         raise InputError(f"naming {method.best} of {len(arms)} arms leaves none out")
@@ -223,14 +236,14 @@ def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws:
             )
     if isinstance(method.sampling, AsPolicyDoes):
         check_problem(method.sampling.policy, arms, most)
-    refuse_nan(method._threshold(), delta, len(arms), most)
+    refuse_nan(method._threshold(), task.delta, len(arms), most)
     return task
 
 
 def warnings_before(task: Task, arms: Arms | Environment) -> list[str]:
     """Say why a threshold that has a proof gives no guarantee on these arms, if it gives none."""
     method, law = task.method, laws_in(arms)[0]
-    proved = method.stopping.proved_threshold(method._is_binary(arms))
+    proved = method._proved_threshold(arms)
     if proved is None or text_of(proved) != task.threshold_text or is_traced((method.family, law)):
         return []
     start = "has no guarantee on these arms, and may be wrong more often than delta: its proof"
@@ -291,66 +304,35 @@ def _characteristic_time(
 
 
 def _lanes(task: Task, arms: Arms | Environment) -> int:
-    return lanes_for(6 * len(arms), room=state_size(_Learner(task), arms))
+    return lanes_for(6 * len(arms), room=state_size(task, arms))
 
 
-def _play_rows(
-    shared: tuple[Task, Arms | Environment, Array, Array, Array], run_ids: Array
-) -> Outcomes:
-    outcomes = play_block(*shared[:4], run_ids)
-    return outcomes._replace(ok=outcomes.ok & shared[4])
-
-
-@pytree
-class _Learner(Policy):
-    """A method, as the loop's policy. It only learns, since `_decide` chooses its arms."""
-
-    task: Task
-    max_draws: ArrayLike = MAX_DRAWS
-
-    def init(self, arms: int, horizon: ArrayLike) -> MethodState:
-        return self.task.method.init(arms, most=horizon)
-
-    def seeded(self, state: MethodState, key: Array) -> MethodState:
-        return self.task.method.init(len(state.pulls), key, self.max_draws)
-
-    def update(self, state: MethodState, arm: ArrayLike, reward: ArrayLike) -> MethodState:
-        return self.task.method.update(state, arm, reward)
-
-
-@pytree
-class _Streams(Streams):
-    """Keeps an environment's own draws apart from those that break the ties of a test."""
-
-    def for_test(self, t: Array) -> Array:
-        return super().for_environment(t)
-
-    def for_environment(self, t: ArrayLike) -> Array:
-        return super().for_environment(~jnp.uint32(t))
+def _play_rows(shared: tuple[Task, Arms | Environment, Array, Array], run_ids: Array) -> Outcomes:
+    task, arms, key, is_precise = shared
+    outcomes = play_block(task, arms, key, task.max_draws, run_ids)
+    return outcomes._replace(ok=outcomes.ok & is_precise)
 
 
 def _decide(
-    learner: _Learner, environment: Environment, streams: _Streams, run: Run, t: Array
+    task: Task, environment: Environment, streams: Streams, run: Run, t: Array
 ) -> tuple[Run, Array, Array, tuple[Array, Array, Array]]:
     """Test one run, and choose its next arms. Also say whether it is over, and with what result."""
-    (method, delta), width, at_once = learner.task, environment.width, is_plain(environment)
+    method, width, at_once = task.method, environment.width, is_plain(environment)
     pulls = run.state.pulls if at_once else environment.account(run.world).pulls
     evidence = method._evidence(run.heard, 0 if at_once else pulls - run.heard.pulls)
-    heard, states = method._test(run.heard, evidence, streams.for_test(t), delta), []
+    ties = dataclasses.replace(streams, depth=0).for_environment(t)
+    heard = method._test(run.heard, evidence, ties, task.delta)
+    states, key = [], streams.for_round(t)
     # With batches, the states that have seen more take part in each choice, though they make none.
     for state in (run.state, *run.shown):
         state = dataclasses.replace(state, standing=heard.standing, tested=heard.tested)
-        state, arm = method._choose(
-            state, evidence, streams.for_round(t), None if at_once else t, width
-        )
+        state, arm = method._choose(state, evidence, key, None if at_once else t, width)
         states.append(state)
     # A pair of draws is not begun unless it fits under the cap.
     is_pair = isinstance(method.sampling, BothSides | LeaderOfPair) & (heard.tested == heard.t)
     draws = t if at_once else jnp.maximum(t, total(pulls))
-    stop, is_capped = (
-        heard.standing.margin > 0,
-        draws > learner.max_draws - jnp.maximum(width, 1 + is_pair),
-    )
+    is_capped = draws > task.max_draws - jnp.maximum(width, 1 + is_pair)
+    stop = heard.standing.margin > 0
     run = run._replace(state=states[0], shown=tuple(states[1:]))
     return run, arm.squeeze(), stop | is_capped, (heard.standing.named, pulls, stop)
 
@@ -360,10 +342,12 @@ def play_block(
     task: Task, arms: Arms | Environment, key: Array, max_draws: ArrayLike, run_ids: Array
 ) -> Outcomes:
     """Play these runs, each until it stops. All the arguments may be traced."""
-    method, count = task.method, len(arms)
+    task, method, count = dataclasses.replace(task, max_draws=max_draws), task.method, len(arms)
     # Whole rounds of two draws make a step, which spares the second draw all that a test needs.
     if in_pairs := is_plain(arms) and type(method.sampling) is BothSides:
-        task = task._replace(method=dataclasses.replace(method, sampling=LeaderOfPair()))
+        task = dataclasses.replace(
+            task, method=dataclasses.replace(method, sampling=LeaderOfPair())
+        )
 
     def start(block: Block) -> tuple[Run, Array]:
         runs, t = start_runs(block), jnp.zeros(block.lanes, jnp.int32)
@@ -380,22 +364,18 @@ def play_block(
             runs, t = play_round(block, runs, t, second)[0], t + 1
         return (runs, t), is_over, result
 
-    def score(
-        _: _Learner, environment: Environment, __: Streams, named: Array
-    ) -> tuple[Array, Array]:
+    def score(_: Task, environment: Environment, __: Streams, named: Array) -> tuple[Array, Array]:
         means = laws_in(environment)[0].means
         last = jnp.sort(means)[-method.best]
         # An arm that is just epsilon below is right, however the subtraction rounds.
         slack = 0 if method.epsilon is None else method.epsilon + 2 * jnp.spacing(abs(last))
         return (named & (means < last - slack)).any(), environment._keeps_rules()
 
-    block = Block.of(Problem(_Learner(task, max_draws), arms, key, run_ids, None, max_draws))
-    block = block._replace(streams=_Streams(block.streams.words))
+    block = Block.of(Problem(task, arms, key, run_ids, None, max_draws))
+    # An environment's own draws are kept apart from those that break the ties of a test.
+    block = block._replace(streams=dataclasses.replace(block.streams, depth=1))
     named, pulls, stopped, ok = relay(block, start, step, _lanes(task, arms))
     is_wrong, is_valid = block.each(score, named)
     answer = jnp.argsort(~named.T, axis=1)[:, : method.best].astype(jnp.int32)
     answer = answer[:, 0] if method.best == 1 else answer
     return Outcomes(pulls.sum(0), answer, pulls.T, stopped & is_wrong, ~stopped, ok & is_valid)
-
-
-Asked, ask, doubts, least_draws = Task, admit, warnings_after, lower_bound

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from klx._capabilities import offered
 from klx._kernels.over_arms import (
     argmax_by_word,
     entry,
@@ -184,7 +183,7 @@ class Separation(StoppingRule):
             named = with_pulls(jnp.zeros(len(mean), jnp.int32), first, first >= 0) > 0
             weakness = jnp.where(named, -family.lower(mean, spread(level, n) / n), -jnp.inf)
             leader = once(argmax_by_word(weakness, words[0]))
-        upper_at, g = offered(family, "upper_at_score"), spread(level, n)
+        upper_at, g = family.upper_at_score, spread(level, n)
         uppers = score(family, n * mean, n, g) if upper_at else family.upper(mean, g / n)
         uppers = once(jnp.where(named, -jnp.inf, uppers))
         highest = once((upper_at or jnp.asarray)(largest(uppers)) - evidence._tolerance)

@@ -23,7 +23,7 @@ from klx.tails.playing import play
 from klx.tails.tilts import tilted_part, tilts_of
 
 MOST_LEVELS, LEAST_RUNS, MOST_RUNS = 100, 100, 10**8
-# With fewer effective runs than this, a standard error is itself too uncertain to be given.
+# With fewer effective runs than this, a chance may be wrong by orders of magnitude.
 ENOUGH = 25
 _PILOTS, _LARGEST_BATCH, _LEAST_HITS = 3, 8192, 30
 # The likelihood ratios of one batch, which bound its memory.
@@ -36,8 +36,8 @@ class Tail:
 
     Attributes:
         above: (levels,), the levels of regret, in the order given.
-        chance: (levels,), the chance that regret exceeds each; NaN if no run did.
-        stderr: (levels,), its standard error; NaN if too few runs are behind it.
+        chance: (levels,), the chance that regret exceeds each; NaN if too few runs did.
+        stderr: (levels,), its standard error, raised to allow for its own uncertainty.
         effective_runs: (levels,), the number of equally weighted runs that those past the level
             are worth. It is infinite for a level that no run can exceed.
         mean_regret: The mean regret at the horizon, from the same weights.
@@ -66,8 +66,8 @@ def tail(
 
     Some runs are played on arms whose first rewards are made unlucky or lucky on purpose, and each
     run is weighted by how much likelier that made it. Up to 30% of the runs are pilots, which
-    choose that mixture and are not in the estimate. It warns of a level that too few runs reach.
-    It runs on the host.
+    choose that mixture and are not in the estimate. If too few runs exceed a level, it warns and
+    gives NaN. It runs on the host.
 
     Args:
         policy: Any policy.
@@ -115,14 +115,13 @@ def admit(
 
 
 def warnings_after(above: np.ndarray, chance: np.ndarray, effective_runs: np.ndarray) -> list[str]:
-    """A line for each level whose chance has no error."""
+    """Say of each chance that could not be estimated why not."""
     return [
-        f"the chance of a regret above {level:g} rests on {count:.0f} effective runs, too few for "
-        "an error: add runs"
-        if count
-        else f"no run had a regret above {level:g}, so its chance is not known"
-        for level, count in zip(above, effective_runs, strict=True)
-        if count < ENOUGH
+        f"too few runs had a regret above {level:g} for its chance to be known "
+        f"({count:.0f} effective runs, of the {ENOUGH} needed): add runs"
+        for level, count in zip(
+            above[np.isnan(chance)], effective_runs[np.isnan(chance)], strict=True
+        )
     ]
 
 
@@ -169,15 +168,25 @@ def estimate(
             progress(min(first + size, runs), runs)
 
     regret, weight = np.concatenate(regrets), np.concatenate(weights)
-    rows = [
-        _chance(weight * (regret > x)) if on else (0, 0, np.inf)
-        for x, on in zip(bars, possible, strict=True)
-    ]
+    chance, stderr, count = np.zeros(len(above)), np.zeros(len(above)), np.full(len(above), np.inf)
+    for level in np.flatnonzero(possible):
+        count[level] = mixture.effective(terms := weight * (regret > bars[level]))
+        chance[level], stderr[level] = _mean_of(terms) if count[level] >= ENOUGH else (np.nan,) * 2
     # The weights have the mean 1, so taking the pilots' mean out first adds no bias.
-    rest = Estimate.of(weight * (regret - centre))
-    columns = np.reshape(np.array(rows, float), (-1, 3)).T
-    return Tail(
-        above, columns[0], columns[1], columns[2], float(centre + rest.mean), float(rest.stderr)
+    rest, error = _mean_of(weight * (regret - centre))
+    return Tail(above, np.minimum(chance, 1), stderr, count, float(centre + rest), error)
+
+
+def _mean_of(terms: np.ndarray) -> tuple[float, float]:
+    """Return the mean, and its standard error plus twice the standard error of that.
+
+    Where a few heavy runs decide the error, a sample that lacks some has too low an error just when
+    it has too low a mean. The plain error then gives intervals that miss too often.
+    """
+    mean, stderr = Estimate.of(terms)
+    squares = ((terms - mean) / (stderr or 1)) ** 2
+    return float(mean), float(
+        stderr * (1 + squares.std() / (squares.mean() or 1) / len(terms) ** 0.5)
     )
 
 
@@ -200,15 +209,3 @@ def _beyond(regret: np.ndarray, bar: float) -> np.ndarray:
     """Mark the runs past a level; or, if they are few, those that came nearest."""
     nearest = np.sort(regret)[-_LEAST_HITS:][0]
     return regret > bar if nearest > bar else regret >= nearest
-
-
-def _chance(terms: np.ndarray) -> tuple[float, float, float]:
-    (chance, stderr), count = Estimate.of(terms), mixture.effective(terms)
-    return min(chance, 1) if count else np.nan, stderr if count >= ENOUGH else np.nan, count
-
-
-checked = admit
-
-
-def doubts(above: np.ndarray, effective_runs: np.ndarray) -> list[str]:
-    return warnings_after(above, effective_runs, effective_runs)

@@ -13,8 +13,8 @@ from scipy.special import logsumexp, softmax
 
 from klx.tails.tilts import Tilts
 
-# The share of natural runs. No weight exceeds its inverse.
-NATURAL = 0.35
+# The shares of the natural runs, whose inverse no weight exceeds, and of those for the mean.
+NATURAL, _FOR_THE_MEAN = 0.2, 0.15
 # Shares are whole multiples of 1 / GRAIN, so that a device draws them exactly.
 GRAIN = 2**24
 # What is kept of the first guess, so that no kind of run is ruled out by a pilot's bad luck.
@@ -55,8 +55,9 @@ def in_grains(shares: np.ndarray) -> np.ndarray:
 
 
 def aim_grains(aims: int) -> np.ndarray:
-    """Return the shares of the natural runs, and then of each aim."""
-    return in_grains(np.r_[NATURAL, np.full(aims, (1 - NATURAL) / aims)])
+    """Return the shares of the natural runs, and then of each aim, the mean last."""
+    levels = np.full(aims - 1, (1 - NATURAL - _FOR_THE_MEAN) / max(aims - 1, 1))
+    return in_grains(np.r_[NATURAL, levels, 1 - NATURAL - levels.sum()])
 
 
 def weights(grains: np.ndarray, ratios: np.ndarray, log_scale: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Play runs whose sources of chance are tilted, and find each tilt's likelihood ratio."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -25,26 +26,16 @@ from klx.environments.streams import Streams
 from klx.policies.base import Policy, unwrapped
 from klx.policies.indexed import IndexPolicy
 from klx.tails.mixture import GRAIN, Runs, aim_grains, weights
-from klx.tails.tilts import COIN, Tilts
+from klx.tails.tilts import PICK_THETAS, Tilts
 
-
-class _Drawn(NamedTuple):
-    """How many rewards each source has paid, and their sum less their means."""
-
-    counts: Array
-    sums: Sum
-
-    @classmethod
-    def empty(cls, sources: int) -> "_Drawn":
-        return cls(jnp.zeros(sources, jnp.int32), Sum.zeros((sources,)))
-
-    def add(self, is_paid: Array, deviations: Array) -> "_Drawn":
-        return _Drawn(self.counts + is_paid, self.sums.add(deviations, where=is_paid))
+# How many times a policy that draws is asked for each choice.
+_ANSWERS = 8
 
 
 class _World(NamedTuple):
     inner: object
-    drawn: _Drawn
+    counts: Array  # of each arm's rewards
+    sums: Sum  # of those rewards less their means
     ratios: Array | None  # (tilts, arms), added up round by round if the means change
 
 
@@ -76,14 +67,16 @@ class _Tilted(Environment):
 
     def reset(self, streams: Streams) -> _World:
         ratios = jnp.zeros_like(self.tilts.theta[:, :-1]) if is_changing(self.arms) else None
-        return _World(self.arms.reset(streams), _Drawn.empty(len(self)), ratios)
+        return _World(
+            self.arms.reset(streams), jnp.zeros(len(self), int), Sum.zeros((len(self),)), ratios
+        )
 
     def account(self, world: _World) -> Account:
         return self.arms.account(world.inner)
 
     def step(self, world: _World, arm: Array, streams: Streams) -> tuple[_World, Feedback]:
         own, law, tilted = (f(streams.t) for f in (self.arms_at, self.law_at, self.tilted_at))
-        pulls, counts, groups = self.account(world).pulls, world.drawn.counts, self.tilts.groups
+        pulls, counts, groups = self.account(world).pulls, world.counts, self.tilts.groups
 
         def draw(deviations: Array, arm: Array) -> tuple[Array, tuple[Array, Array, Array]]:
             k, is_early = entry(pulls, arm), entry(counts < self.lengths[:-1], arm)
@@ -101,14 +94,14 @@ class _Tilted(Environment):
             is_drawn = ((drawn[0] == arm) & (drawn[1] == k)) | is_plain(self.arms)
             return jnp.where(is_drawn.any(), total(jnp.where(is_drawn, drawn[2], 0)), natural)
 
-        inner, news = self.arms.step(world.inner, arm, _Supplied(streams.words, streams.t, supply))
+        inner, news = self.arms.step(world.inner, arm, _Supplied(**vars(streams), supply=supply))
         # A cascade does not read all that it shows.
         is_paid = (self.arms.account(inner).pulls > pulls) & ~jnp.isnan(deviations)
         if (ratios := world.ratios) is not None:
             theta, psi = _finite(law, self.tilts.theta[:, :-1])
             is_tilted = is_paid & (counts < self.tilts.lengths[self.tilts.place, None])
             ratios += jnp.where(is_tilted, theta * deviations - psi, 0)
-        return _World(inner, world.drawn.add(is_paid, deviations), ratios), news
+        return _World(inner, counts + is_paid, world.sums.add(deviations, is_paid), ratios), news
 
 
 def _finite(law: Arms, theta: Array) -> tuple[Array, Array]:
@@ -118,33 +111,43 @@ def _finite(law: Arms, theta: Array) -> tuple[Array, Array]:
 
 
 def _ranks(environment: Environment) -> Array:
-    """List the sources in the order of the mixture's shares: the best arm first, the coin last."""
+    """List the sources in the order of the mixture's shares: the best arm first, the pick last."""
     return jnp.append(jnp.argsort(-environment.arms_at(jnp.int32(0)).means), len(environment))
 
 
-def _pick(
-    policy: Policy, environment: _Tilted, streams: Streams, run: Run, coin: _Drawn, t: Array
-) -> tuple[Array, _Drawn]:
-    """Ask the policy twice, and let the coin pick an answer if one is better than the other."""
-    arms = [choice(policy, environment, run, t, streams.for_round(x)) for x in (t, ~t)]
-    means = environment.arms_at(t).means
-    one, other = (total(jax.vmap(entry, (None, 0))(means, jnp.atleast_1d(x))) for x in arms)
-    theta = jnp.where(coin.counts[0] < environment.lengths[-1], environment.theta[-1], 0)
-    is_better = once(uniform(streams.for_reward(len(environment), t)) < jax.nn.sigmoid(theta))
-    arm = jnp.where(is_better == (one > other), *arms)
-    return once(arm), coin.add((one != other)[None], is_better - 0.5)
+def _pick(block: Block, runs: Run, t: Array) -> tuple[Array, Array]:
+    """Pick one of the policy's answers in each lane, and give each shift's log ratio for that."""
+
+    def answer(
+        number: Array, policy: Policy, environment: _Tilted, streams: Streams, run: Run
+    ) -> tuple[Array, ...]:
+        key = streams.for_reward(len(environment) + 1 + number, t)
+        arm, means = choice(policy, environment, run, t, key), environment.arms_at(t).means
+        return arm, total(jax.vmap(entry, (None, 0))(means, jnp.atleast_1d(arm)))
+
+    arms, worths = lax.map(lambda i: block.each(partial(answer, i), runs), jnp.arange(_ANSWERS))
+    is_better, tilted = worths > worths.min(0), block.environment
+    share, odds = is_better.mean(0, float), jnp.exp(tilted.theta[-1] * (t < tilted.lengths[-1]))
+    u = block.each(lambda _, __, streams: uniform(streams.for_round(t)))
+    takes_better = once(u * (1 - share + share * odds) < share * odds)
+    # The answers are independent, so the first of a kind is as good as a random one.
+    arm = arms[0]
+    for other, is_of_kind in zip(arms[::-1], is_better[::-1] == takes_better, strict=True):
+        arm = jnp.where(is_of_kind, other, arm)
+    theta = PICK_THETAS[:, None]
+    return arm, theta * takes_better - jnp.log1p(share * np.expm1(theta))
 
 
 @tolerant
 def _play_rows(shared: tuple[Problem, Tilts, Array, Array], run_ids: Array) -> tuple[Array, ...]:
-    """Return each run's regret, its log ratios as (sources, tilts), and whether it is sound."""
+    """Return each run's regret, its ratios and the log of their scale, and whether it is sound."""
     problem, tilts, aims, shares = shared
     block = Block.of(problem._replace(run_ids=run_ids))
     lengths = jnp.where(tilts.shift == 0, 0, tilts.lengths[tilts.place])
 
     def draw_tilts(_: Policy, environment: Environment, streams: Streams) -> tuple[object, ...]:
         def drawn(ends: Array, number: Array) -> Array:
-            word = random_words(streams.for_reward(len(environment) + 1, number))[0]
+            word = random_words(streams.for_reward(len(environment), number))[0]
             return (ends <= (word % GRAIN).astype(jnp.int32)).sum()
 
         sources = jnp.arange(len(environment) + 1)
@@ -159,35 +162,33 @@ def _play_rows(shared: tuple[Problem, Tilts, Array, Array], run_ids: Array) -> t
         environment_axis=_Tilted(block.environment_axis, None, -1, -1, -1),
     )
 
-    def joined(runs: Run, coins: _Drawn) -> _Drawn:
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), runs.world.drawn, coins)
-
-    def one_round(t: Array, now: tuple[Run, _Drawn, Array]) -> tuple[Run, _Drawn, Array]:
-        (runs, coins, first_sums), arm = now, None
-        # An index policy draws only to break ties, which is not worth a second choice.
+    def one_round(t: Array, now: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
+        (runs, first_sums, picks), arm = now, None
+        # An index policy draws only to break ties, which is not worth asking again.
         if not isinstance(unwrapped(block.policy), IndexPolicy):
-            arm, coins = block.each(lambda *given: _pick(*given, t), runs, coins)
-        drawn = joined(runs := play_round(block, runs, t, arm)[0], coins)
-        is_early = drawn.counts <= tilts.lengths[:, None, None]
-        return runs, coins, jnp.where(is_early, drawn.sums.total, first_sums)
+            arm, ratios = _pick(block, runs, t)
+            picks += (t < tilts.lengths)[:, None, None] * ratios
+        runs = play_round(block, runs, t, arm)[0]
+        is_early = runs.world.counts <= tilts.lengths[:, None, None]
+        return runs, jnp.where(is_early, runs.world.sums.total, first_sums), picks
 
     def read(
-        _: Policy, environment: _Tilted, __: Streams, run: Run, counts: Array, first_sums: Array
-    ) -> tuple[Array, Array, Array]:
-        theta, psi = _finite(environment.law_at(0), tilts.theta[:, :-1])
-        theta = jnp.c_[theta, tilts.theta[:, -1]]
-        psi = jnp.c_[psi, COIN.cumulant(tilts.theta[:, -1:])[:, 0]]
-        ratios = theta * first_sums[tilts.place] - psi * jnp.minimum(counts, lengths[:, None])
-        if run.world.ratios is not None:
-            ratios = ratios.at[:, :-1].set(run.world.ratios)
-        account = environment.account(run.world)
+        _: Policy, environment: _Tilted, __: Streams, run: Run, first_sums: Array, picks: Array
+    ) -> tuple[Array, ...]:
+        if (ratios := run.world.ratios) is None:
+            theta, psi = _finite(environment.law_at(0), tilts.theta[:, :-1])
+            counts = jnp.minimum(run.world.counts, lengths[:, None])
+            ratios = theta * first_sums[tilts.place] - psi * counts
+        ratios, account = jnp.c_[ratios, jnp.append(0, picks)], environment.account(run.world)
         ok = run.ok & jnp.isfinite(account.realised_regret) & environment.arms._keeps_rules()
-        return account.regret, ratios.T[_ranks(environment)], ok
+        scaled = jnp.exp(jnp.maximum(ratios - (top := ratios.max(0)), -60)).astype(np.float32)
+        return account.regret, scaled.T[_ranks(environment)], top.sum(), ok
 
-    first_sums = jnp.zeros((len(tilts.lengths), len(problem.arms) + 1, block.lanes))
-    first = start_runs(block), block.each(lambda *_: _Drawn.empty(1)), first_sums
-    runs, coins, first_sums = lax.fori_loop(jnp.int32(0), block.horizon, one_round, first)
-    results = block.each(read, runs, joined(runs, coins).counts, first_sums)
+    zeros = (
+        jnp.zeros((len(tilts.lengths), len(x), block.lanes)) for x in (problem.arms, PICK_THETAS)
+    )
+    last = lax.fori_loop(jnp.int32(0), block.horizon, one_round, (start_runs(block), *zeros))
+    results = block.each(read, *last)
     return tuple(jnp.moveaxis(x, -1, 0) for x in results)
 
 
@@ -198,10 +199,9 @@ def play(problem: Problem, tilts: Tilts, grains: np.ndarray) -> Runs:
     aims = aim_grains(len(grains)).cumsum().astype(np.int32)
     shared = problem._replace(run_ids=None), tilts, aims, shares
     lanes = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
-    regret, ratios, ok = jax.device_get(over_runs(_play_rows, shared, problem.run_ids, lanes))
+    regret, ratios, scale, ok = jax.device_get(
+        over_runs(_play_rows, shared, problem.run_ids, lanes)
+    )
     if not ok.all():
         raise InputError("a run met a NaN in an index or a reward, or an arm that does not exist")
-    top = ratios.max(-1)
-    scaled = np.exp(np.maximum(ratios - top[..., None], -60)).astype(np.float32)
-    scale = top.sum(1, float)
-    return Runs(regret.astype(float), scaled, scale, weights(grains, scaled, scale))
+    return Runs(regret.astype(float), ratios, scale, weights(grains, ratios, scale))

@@ -3,9 +3,10 @@
 A *tilt* multiplies the chance of each of an arm's first L rewards x by exp(θ (x - mean) - ψ(θ)),
 where ψ is the cumulant. Each moves the sum of those rewards by some number of standard deviations.
 
-A policy's own draws are tilted too. It is asked twice for its choice, and a fair coin picks one of
-the two answers, which leaves the law of its choice as it was. That coin counts as one more arm,
-which pays 1 when it picks the better answer. The arms and the coin are the *sources* of chance.
+A policy's own draws are tilted too. It is asked several times for its choice, and one answer is
+picked at random, which leaves the law of its choice as it was. In the first L rounds, a tilt
+multiplies the chance of each answer but the worst by exp(θ). The arms and this pick are the
+*sources* of chance.
 """
 
 from typing import NamedTuple
@@ -18,14 +19,14 @@ from klx._checks import Floats
 from klx._errors import InputError
 from klx._pytree import pytree
 from klx.arms.base import Arms, is_prior
-from klx.arms.laws import Bernoulli, Discrete, law_of, tiltable
+from klx.arms.laws import Discrete, law_of, tiltable
 from klx.engines.block import environment_of_run
 from klx.environments.base import Environment, as_environment, is_changing, laws_in
 from klx.environments.streams import Streams
 
 MOST_ARMS, MOST_VALUES = 100, 64
 SHIFTS = np.array([-7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5])
-COIN = Bernoulli([0.5, 0.5])
+PICK_THETAS = 0.6 * SHIFTS
 _LADDER = np.geomspace(1e-4, 1e4, 600)
 _EXAMPLES = 9
 
@@ -112,7 +113,7 @@ def tilts_of(arms: Arms | Environment, horizon: int) -> Tilts:
     examples, groups = tilted_part(arms)
     laws = [groups.centres if groups else tiltable(example) for example in examples]
     theta = np.median([_thetas(law, shift, lengths[place]) for law in laws], axis=0)
-    theta = np.c_[theta, _thetas(COIN, shift, lengths[place])[:, 0]]
+    theta = np.c_[theta, np.r_[0, np.tile(PICK_THETAS, len(lengths))]]
     means = np.median([-np.sort(-np.asarray(example.means, float)) for example in examples], axis=0)
     return Tilts(lengths, place, shift, theta, means, groups)
 

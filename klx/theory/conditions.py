@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import Floats, as_floats, is_traced, require
 from klx._errors import InputError, too_fine
 from klx.arms import Arms
 from klx.arms.base import is_prior, require_arms
 from klx.families import Family
-from klx.policies.optimistic import as_family, require_family_fits
+from klx.policies.base import require_family_fits
+from klx.policies.optimistic import as_family
 
 
 def checked(value: ArrayLike, what: str, holds: Callable[[Floats], ArrayLike], rule: str) -> Array:
@@ -70,8 +70,7 @@ def family_for(arms: Arms, family: Family | None) -> Family:
 
 def is_per_arm(family: Family) -> bool:
     """Say whether a built-in family has a number for each arm. Another's arrays may be tables."""
-    is_built_in = offered(family, "score_series") is not None
-    return is_built_in and any(np.size(leaf) > 1 for leaf in jax.tree.leaves(family))
+    return bool(family.score_series) and any(np.size(leaf) > 1 for leaf in jax.tree.leaves(family))
 
 
 def shared_family(family: Family | None, who: str) -> Family:

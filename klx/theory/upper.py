@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import is_traced, quote, whole_number
 from klx._errors import InputError
 from klx.arms import Arms
@@ -129,7 +128,7 @@ def kl_ucb_pulls(arms: Arms, horizon: ArrayLike, family: Family | None = None) -
     means = checked(arms.means, "a mean", lambda x: (low < x) & (x < high), rule)
     best = means.max()
     variance = _largest_variance(family, means, best)
-    if offered(family, "two_outcomes") and kind_of(arms) is not Bernoulli:
+    if family.two_outcomes and kind_of(arms) is not Bernoulli:
         variance = jnp.full_like(variance, 0.25)
     d = family.kl(means, best)
     spread = variance * (slope_of(lambda p: family.kl(p, best))(means) / d) ** 2

@@ -94,15 +94,15 @@ def test_every_law_is_tilted_rightly(instance, truth, unoptimised):
 
 
 def test_a_chance_that_was_not_reached_is_not_zero():
-    with pytest.warns(UserWarning, match="no run had a regret above 47.7"):
+    with pytest.warns(UserWarning, match="too few runs had a regret above 47.7"):
         found = klx.tail(*CAUTIOUS, KEY, 120, 20_000, [47.7, 48])
     assert np.isnan([found.chance[0], found.stderr[0]]).all() and found.chance[1] == 0
 
 
-def test_a_chance_behind_few_runs_has_no_error(unoptimised):
-    with pytest.warns(UserWarning, match="too few for an error"):
+def test_a_chance_behind_few_runs_is_not_given(unoptimised):
+    with pytest.warns(UserWarning, match="for its chance to be known"):
         found = klx.tail(GREEDY, arms.Bernoulli([0.9, 0.1]), KEY, 3, 100, 1)
-    assert found.chance[0] > 0 and np.isnan(found.stderr[0])
+    assert found.effective_runs[0] > 0 and np.isnan([found.chance, found.stderr]).all()
 
 
 @pytest.mark.slow
@@ -194,7 +194,7 @@ def either(key):
             0.1,
             7.0,
         ),
-        slow(lambda: arms.Bernoulli(ONE), [lambda t: ONE], lambda t: t, 0.2, 6.5),
+        slow(lambda: arms.Bernoulli(ONE), [lambda t: ONE], lambda t: t, 0.2, 9.0),
         slow(
             lambda: Changing([arms.Bernoulli(ONE), arms.Bernoulli([0.9, 0.1])], [3]),
             [lambda t: ONE if t < 3 else (0.9, 0.1)],
