@@ -44,7 +44,17 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, policy_axes: Any = None) -> "Block":
         """Make a lane for each of the problem's runs. With a prior, each draws arms of its own."""
-        block = cls.undrawn(problem, policy_axes).with_instances()
+        environment = as_environment(problem.arms).until(problem.horizon)
+        players = suited(problem.policy, as_arms(problem.arms)), environment
+        policy, environment = no_gradient(jax.tree.map(jnp.asarray, players))
+        if not is_plain(environment):
+            news = jax.eval_shape(_no_feedback, environment, problem.key)
+            policy = sized_for(policy, news.arm.size // news.rounds)
+        streams = Streams.of_runs(problem.key, jnp.asarray(problem.run_ids, jnp.int32))
+        block = cls(policy, policy_axes, environment, None, streams, jnp.int32(problem.horizon))
+        if any(map(is_prior, laws_in(environment))):
+            drawn = block.each(lambda _, own, streams: environment_of_run(own, streams))
+            block = block._replace(environment=drawn, environment_axis=-1)
         if (luck := problem.luck) is None:
             return block
 
@@ -53,25 +63,6 @@ class Block(NamedTuple):
             return dataclasses.replace(streams, tilted=tilted)
 
         return block._replace(streams=no_gradient(block.each(tilt, luck.length, luck.theta.T)))
-
-    @classmethod
-    def undrawn(cls, problem: Problem, policy_axes: Any = None) -> "Block":
-        """Make a block whose environment still holds any priors."""
-        environment = as_environment(problem.arms).until(problem.horizon)
-        players = suited(problem.policy, as_arms(problem.arms)), environment
-        policy, environment = no_gradient(jax.tree.map(jnp.asarray, players))
-        if not is_plain(environment):
-            news = jax.eval_shape(_no_feedback, environment, problem.key)
-            policy = sized_for(policy, news.arm.size // news.rounds)
-        streams = Streams.of_runs(problem.key, jnp.asarray(problem.run_ids, jnp.int32))
-        return cls(policy, policy_axes, environment, None, streams, jnp.int32(problem.horizon))
-
-    def with_instances(self) -> "Block":
-        """Return the block in which each lane has drawn its arms from any priors."""
-        if not any(map(is_prior, laws_in(self.environment))):
-            return self
-        drawn = self.each(lambda _, environment, streams: environment_of_run(environment, streams))
-        return self._replace(environment=drawn, environment_axis=-1)
 
     @property
     def lanes(self) -> int:

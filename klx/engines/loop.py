@@ -28,6 +28,8 @@ from klx.policies.base import AnyPolicy, Policy
 
 # Feedback with more slots than this is searched for those that have arrived.
 _FEW_SLOTS = 7
+# A state of up to so many numbers is cheap to copy in every round. A window has more.
+_SMALL_STATE = 256
 
 
 class Run(NamedTuple):
@@ -119,12 +121,14 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
 
 
 def _renewed(is_held: Array, old: object, new: object) -> object:
-    """Return the new state in the lanes whose batch has ended. In other rounds, copy nothing."""
+    """Return the new state in the lanes whose batch has ended."""
+    if sum(map(jnp.size, jax.tree.leaves(old))) <= _SMALL_STATE * len(is_held):
+        return select(is_held, old, new)
 
     def renew(now: tuple[Array, object]) -> tuple[Array, object]:
         return jnp.array(False), select(is_held, now[1], new)
 
-    # XLA runs a loop in place, where it would copy the operands of a branch.
+    # This copies nothing within a batch. XLA runs a loop in place, but copies for a branch.
     return lax.while_loop(lambda now: now[0], renew, (any_lane(~is_held), old))[1]
 
 

@@ -198,3 +198,10 @@ def test_each_lane_may_have_its_own_clock():
 
     truth = klx.simulate(UCB, Batched(Delayed(TWO, 2), 3), KEY, 20, 4, []).pulls[:, -1]
     assert_array_equal(pulls(jnp.array([0, 1, 5, 7], jnp.int32)), truth)
+
+
+@pytest.mark.slow
+def test_batches_hold_back_a_state_that_is_too_large_to_copy_in_every_round():
+    windowed = klx.policies.sliding_window(UCB, 500)
+    found, truth = (klx.simulate(x, Batched(TWO, 7), KEY, 60, 64, []) for x in (windowed, UCB))
+    assert_array_equal(found.pulls, truth.pulls)
