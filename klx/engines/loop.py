@@ -14,6 +14,7 @@ from jax import Array, lax
 from klx._capabilities import offered
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
+from klx._kernels.window import without_rings
 from klx._numerics import select, tolerant
 from klx._random import call_with_key, key_of
 from klx.arms import Arms
@@ -28,8 +29,6 @@ from klx.policies.base import AnyPolicy, Policy
 
 # Feedback with more slots than this is searched for those that have arrived.
 _FEW_SLOTS = 7
-# A state of up to so many numbers is cheap to copy in every round. A window has more.
-_SMALL_STATE = 256
 
 
 class Run(NamedTuple):
@@ -62,7 +61,7 @@ def _start(block: Block) -> tuple[Run, Round]:
         world, arm = environment.reset(streams), blank_arm(environment)
         news = jax.eval_shape(lambda: environment.step(world, arm, streams)[1])
         require_batches_kept(environment, news)
-        run = Run(state, world, jnp.array(True), (state,) * len(news.held))
+        run = Run(state, world, jnp.array(True), (without_rings(state),) * len(news.held))
         blank = jax.tree.map(jnp.zeros_like, news), environment.account(world)
         return run, Round(zero, _known(policy, environment, run, zero), arm, *blank)
 
@@ -114,22 +113,10 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
     if any(jnp.ndim(field) > 1 for field in news):
         runs = runs._replace(state=_learn_slots(block, runs.state, news._broadcast()))
     # Each layer of batches, as one ends, shows what the layer inside it has shown.
-    states = [runs.state]
+    states = [without_rings(runs.state)]
     for is_held, old in zip(news.held, runs.shown, strict=True):
-        states.append(_renewed(is_held, old, states[-1]))
+        states.append(select(is_held, old, states[-1]))
     return runs._replace(shown=tuple(states[1:])), rounds
-
-
-def _renewed(is_held: Array, old: object, new: object) -> object:
-    """Return the new state in the lanes whose batch has ended."""
-    if sum(map(jnp.size, jax.tree.leaves(old))) <= _SMALL_STATE * len(is_held):
-        return select(is_held, old, new)
-
-    def renew(now: tuple[Array, object]) -> tuple[Array, object]:
-        return jnp.array(False), select(is_held, now[1], new)
-
-    # This copies nothing within a batch. XLA runs a loop in place, but copies for a branch.
-    return lax.while_loop(lambda now: now[0], renew, (any_lane(~is_held), old))[1]
 
 
 def _are_arms(arm: Array, arms: int) -> Array:

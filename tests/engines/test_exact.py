@@ -87,7 +87,7 @@ def test_bayes_regret_against_a_recursion_and_quadrature():
         (policies.kl_ucb(), TWO, 501, "500"),
         (policies.kl_ucb(), Bernoulli([0.1, 0.2, 0.3]), 20, "two Bernoulli arms"),
         (policies.ucb(), klx.arms.Poisson([1, 2]), 20, "two Bernoulli arms"),
-        (policies.rescaled(policies.ucb(), 0, 1), TWO, 20, "index policy"),
+        (policies.rescaled(policies.ucb(), 0, 10), TWO, 20, "counts and sums"),
         (policies.kl_ucb("sqrt(20 - t)"), TWO, 30, "NaN at t = 21"),
         (policies.ucb(), Delayed(TWO, 21), 30, "too many states"),
         (policies.ucb(), Batched(Delayed(TWO, 1), 2), 30, "too many states"),

@@ -19,7 +19,7 @@ def test_bounds_for_one_family_refuse_numbers_for_each_arm():
     problem = arms.Gaussian([1, 0], [9, 1])
     largest = klx.theory.kl_ucb_pulls(arms.Gaussian([1, 0], 9), 1000)
     assert_array_equal(klx.theory.kl_ucb_pulls(problem, 1000), largest)
-    with pytest.raises(klx.InputError, match="same numbers for every arm"):
+    with pytest.raises(klx.InputError, match="one Gaussian family for all the arms"):
         klx.theory.kl_ucb_pulls(problem, 1000, problem.family)
 
 

@@ -201,7 +201,7 @@ def test_each_lane_may_have_its_own_clock():
 
 
 @pytest.mark.slow
-def test_batches_hold_back_a_state_that_is_too_large_to_copy_in_every_round():
+def test_batches_hold_back_a_window_as_they_do_any_state():
     windowed = klx.policies.sliding_window(UCB, 500)
     found, truth = (klx.simulate(x, Batched(TWO, 7), KEY, 60, 64, []) for x in (windowed, UCB))
     assert_array_equal(found.pulls, truth.pulls)
