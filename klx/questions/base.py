@@ -11,7 +11,7 @@ import klx
 from klx._errors import InputError
 from klx.arms.base import is_prior
 from klx.engines.problem import Problem, check_problem, checkpoints
-from klx.engines.registry import record_block, state_size
+from klx.engines.registry import record_block
 from klx.environments.base import is_changing, laws_in
 from klx.results import ranking, text
 from klx.results.statistics import Totals
@@ -224,10 +224,6 @@ class Question:
 
     # Of a `klx.Recorder` and a problem, what `klx.record` would give for that block of runs.
     record = staticmethod(record_block)
-
-    def state_size(self, point: Point, cell: Cell) -> int:
-        """Return how many numbers a run keeps between rounds, by which blocks are sized."""
-        return state_size(cell.policy, point.arms)
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
         """Do what `play` does, for a cell that is `on_host`; or estimate a whole cell's numbers."""

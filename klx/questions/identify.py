@@ -122,13 +122,6 @@ class Identify(Question):
         run_ids = jnp.asarray(problem.run_ids)
         return playing.play_block(task, problem.arms, problem.key, cap, run_ids)._asdict()
 
-    def state_size(self, point: Point, cell: Cell) -> int:
-        # `play_block` chooses how many of a block's runs it plays at a time.
-        return 0
-
-    def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
-        return f"a NaN stopped {failed:,} of its {runs:,} runs"
-
     def variables(self, numbers: Mapping[str, Number]) -> dict[str, Variable]:
         return _VARIABLES
 

@@ -249,8 +249,12 @@ class Regret(Question):
         return lines
 
     def doubts(self, result: "Dataset", cells: "DataFrame") -> Iterator[str]:
-        measured = [x for x in cells if not x.startswith("pulls of arm ")]
-        yield from super().doubts(result, cells[measured])
+        present = cells.copy()
+        for pulls in cells.filter(regex="^pulls of arm .*(?<!_stderr)$"):
+            # An arm that an instance lacks is no cause for doubt.
+            names = [name for name in cells if name.endswith(pulls.removeprefix("pulls"))]
+            present.loc[cells[pulls].isna(), names] = 0
+        yield from super().doubts(result, present)
         spec = json.loads(result.attrs["spec"])
         for label, cell in ranking.labelled(cells[cells.fragile], result):
             values = {name: cell[name] for name in spec["grid"] if not math.isnan(cell[name])}

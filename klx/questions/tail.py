@@ -33,7 +33,7 @@ _ESTIMATES = {
     "final_regret": Variable("mean regret at the horizon, from the weighted runs"),
     "final_stderr": Variable("standard error of final_regret"),
     "chance": Variable("chance that the final regret exceeds the level; NaN if unknown", _ABOVE),
-    "chance_stderr": Variable("its standard error; NaN if too few runs are behind it", _ABOVE),
+    "chance_stderr": Variable("its standard error", _ABOVE),
     "effective_runs": Variable("equally weighted runs that those past the level are worth", _ABOVE),
     "tail_exponent": Variable("the tail's exponent for g = c log t; NaN for other policies"),
 }
@@ -86,9 +86,6 @@ class Tail(Question):
             "effective_runs": found.effective_runs,
             "tail_exponent": exponent_of(policy, arms),
         }
-
-    def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
-        return "a NaN stopped one of its runs"
 
     def variables(self, numbers: Mapping[str, Number]) -> dict[str, Variable]:
         meaning = "the C of the lower bound C log T; NaN if none is known"
@@ -154,11 +151,11 @@ def _names(result: "Dataset") -> dict[float, str]:
 
 
 def _chance(value: float, stderr: float) -> str:
-    """Write a chance that may be tiny, or say why it has no error.
+    """Write a chance that may be tiny. One that has no error is not known.
 
-    >>> _chance(1.04e-5, 3.1e-7), _chance(2e-9, math.nan), _chance(math.nan, math.nan)
-    ('1.04e-05 ± 3.0%', '2e-09? too few runs', 'not known')
+    >>> _chance(1.04e-5, 3.1e-7), _chance(2e-9, math.nan)
+    ('1.04e-05 ± 3.0%', 'not known')
     """
     if math.isnan(stderr):
-        return "not known" if math.isnan(value) else f"{value:.0e}? too few runs"
+        return "not known"
     return f"{value:.2e} ± {stderr / value:.1%}" if value else "0"

@@ -9,7 +9,7 @@ import jax
 
 from klx._runtime.dispatch import host_device
 from klx._runtime.driver import even_width, lanes_for, side_by_side, workers_and_threads
-from klx.engines.registry import Pace, pace_of, table_bytes
+from klx.engines.registry import Pace, pace_of, state_size, table_bytes
 from klx.questions.base import Point
 from klx.results.sums import MOST_RUNS
 from klx.studies.ledger import Job, Ledger
@@ -65,9 +65,7 @@ def shape_for(study: Study, platform: str, devices: int) -> Shape:
         return Shape(study.spec.runs, jobs=1, threads=1, workers=1)
     budget = _CPU_BYTES if platform == "cpu" else _ACCELERATOR_BYTES
     firsts = (study.points[group[0]] for group in study.groups)
-    room = max(
-        study.question.state_size(x, cell) for x in firsts for cell in x.cells if cell.engine
-    )
+    room = max(state_size(x.policy, at.arms) for at in firsts for x in at.cells if x.engine)
     lanes = _HOST_LANES if all(study.on_host) else lanes_for(study.layout.arms, platform, room)
     lanes = min(lanes, max(budget // study.layout.bytes_per_run, 1))
     workers, threads = workers_and_threads(platform, devices)
