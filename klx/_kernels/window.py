@@ -6,7 +6,8 @@ pass backwards gives each of its rewards a *tail*: the sums of the same arm's la
 cycle. When the reward leaves the window, its tail is what remains.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from jax import Array, lax
 from klx._kernels.lanes import fold, lanes_last, one_hot, pick
 from klx._kernels.moments import Moments, added, moved_squares
 from klx._numerics import Sum
+
+_State = TypeVar("_State")
 
 
 class Pulls(NamedTuple):
@@ -109,6 +112,17 @@ def moments_in(old: tuple[Array, Array, Tail], new: Moments) -> Moments:
     )
 
 
+def without_rings(state: _State) -> _State:
+    """Drop from a state the long arrays of any window, which only `update` reads."""
+
+    def is_window(part: object) -> bool:
+        return isinstance(part, Window)
+
+    return jax.tree.map(
+        lambda x: x._replace(ring=None, tails=None) if is_window(x) else x, state, is_leaf=is_window
+    )
+
+
 def _indices(window: Window, slot: Array) -> tuple[Array, ...]:
     """Index the places of one round, in each lane."""
     place, *lanes = jnp.indices(window.current.arms.shape, jnp.int32, sparse=True)
@@ -125,22 +139,27 @@ def _without(old: tuple[Array, Array, Tail], row: tuple[Array, Tail]) -> tuple[A
 def _next_cycle(window: Window, is_over: Array) -> Window:
     """In the lanes whose cycle is over, work out its tails, and make it the old cycle."""
 
-    def step_back(carry: tuple[Array, Moments, Tail]) -> tuple[Array, Moments, Tail]:
-        place, later, tails = carry[0] - 1, *carry[1:]
-        arm, reward = (rows[place] for rows in window.ring)
-        tails = jax.tree.map(
-            lambda rows, sums: rows.at[place].set(jnp.where(is_over, pick(sums, arm), rows[place])),
-            tails,
-            Tail(later.sums.total, later.squares.total),
-        )
-        return place, added(later, arm, reward), tails
-
     end = jnp.max(jnp.where(is_over, window.length, 0)) * window.places
     nothing = jax.tree.map(jnp.zeros_like, window.new)
-    _, whole, tails = lax.while_loop(lambda x: x[0] > 0, step_back, (end, nothing, window.tails))
+
+    def backwards(tails: Array, read: Callable[[Moments], Sum]) -> tuple[Moments, Array]:
+        def step(carry: tuple[Array, Moments, Array]) -> tuple[Array, Moments, Array]:
+            place, later, tails = carry[0] - 1, *carry[1:]
+            arm, reward, tail = (
+                lax.dynamic_index_in_dim(rows, place, 0, False) for rows in (*window.ring, tails)
+            )
+            tail = jnp.where(is_over, pick(read(later).total, arm), tail)
+            tails = lax.dynamic_update_index_in_dim(tails, tail, place, 0)
+            return place, added(later, arm, reward), tails
+
+        return lax.while_loop(lambda x: x[0] > 0, step, (end, nothing, tails))[1:]
+
+    # Two passes, so that XLA can drop the second for a policy that reads no variance.
+    first, totals = backwards(window.tails.total, lambda x: x.sums)
+    second, squares = backwards(window.tails.squares, lambda x: x.squares)
     old, new = jax.tree.map(
         lambda then, otherwise: jnp.where(is_over[None], then, otherwise),
-        ((whole.pulls, whole.origin, Tail(whole.sums.total, whole.squares.total)), nothing),
+        ((first.pulls, second.origin, Tail(first.sums.total, second.squares.total)), nothing),
         (window.old, window.new),
     )
-    return window._replace(tails=tails, old=old, new=new)
+    return window._replace(tails=Tail(totals, squares), old=old, new=new)

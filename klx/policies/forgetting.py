@@ -249,10 +249,12 @@ class Discounted(_Forgetful):
 
     def _age(self, state: ForgetfulState) -> Array:
         # The discounted count of the rounds played: the total count, if each gave one reward.
-        t, discount = state._progress().t, jnp.asarray(self.discount, float)
-        series = jnp.where(discount < 1, -jnp.expm1(t * jnp.log(discount)) / (1 - discount), t)
-        is_one_each = (state.rounds == t) & (state.statistics.t == t)
-        return jnp.maximum(jnp.where(is_one_each, total(state.statistics.pulls), series), 1)
+        age, discount = total(state.statistics.pulls), jnp.asarray(self.discount, float)
+        if state.clock is not None:
+            t = state.clock[0]
+            series = jnp.where(discount < 1, -jnp.expm1(t * jnp.log(discount)) / (1 - discount), t)
+            age = jnp.where((state.rounds == t) & (state.statistics.t == t), age, series)
+        return jnp.maximum(age, 1)
 
     def _is_sound(self, state: ForgetfulState) -> Array:
         return (self.discount > 0) & (self.discount <= 1)
