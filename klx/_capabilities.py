@@ -17,17 +17,9 @@ RESTS_ON = {
     # Of a family.
     "score_series": ("kl", "upper"),
     "upper_at_score": ("kl", "upper", "score_series"),
-    "shifted_upper": ("kl", "upper"),
-    "sublinear_upper": ("kl", "upper"),
     "two_outcomes": ("kl",),
-    "conjugate_prior": (),
-    "variance_bound": (),
     # Of a g.
     "value_range": ("__call__",),
-    # Of arms, an environment or a sampling rule.
-    "reward_law": ("draw",),
-    "pays_at_once": ("reset", "step", "account"),
-    "draws_both_sides": ("choose", "rounds"),
 }
 
 

@@ -57,7 +57,7 @@ def empty_window(arms: int, length: Array, room: int, places: int) -> Window:
 
     pulls, zeros, size = jnp.zeros(arms, jnp.int32), jnp.zeros(arms), room * places
     return Window(
-        length=jnp.clip(jnp.int32(length), 1, room),
+        length=jnp.clip(length, 1, room),
         slot=jnp.int32(-1),
         filled=jnp.int32(0),
         current=nothing(places),

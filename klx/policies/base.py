@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -16,7 +17,7 @@ from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._kernels.over_arms import argmax_by_word, marked
 from klx._pytree import pytree
-from klx._random import call_with_key, random_words
+from klx._random import random_words
 from klx.arms import Arms
 from klx.exploration.formulas import Formula
 from klx.exploration.soundness import refuse_nan
@@ -201,14 +202,11 @@ class Policy:
     ) -> Any:
         """`update`, if the reward has arrived. `opens_round` marks the first reward of a round."""
         after = self.update(state, arm, reward)
-        return after if arrived is True else marked(arrived, after, state)
+        return after if arrived is True else marked(jnp.asarray(arrived), after, state)
 
     def _requirements(self) -> Requirements:
         """The range of the rewards, the family and the g that a problem must suit."""
         return Requirements()
-
-    def _function_to_check(self) -> Any:
-        return self._requirements().function
 
     def _check_step(self, state: Any, arm: int, reward: float) -> None:
         """Refuse a live step that is in range, but that the policy cannot learn from."""
@@ -225,8 +223,8 @@ def _paired(arms: Numbers, rewards: Numbers) -> Iterable[tuple[ArrayLike, ArrayL
 
 
 @pytree
-class _Adapter(Policy):
-    """A user's policy, with the default for each optional method that it lacks."""
+class Wrapper(Policy):
+    """Passes each call on to a policy, with the default for an optional method that it lacks."""
 
     policy: AnyPolicy
     wraps = "policy"
@@ -265,23 +263,19 @@ def method_of(policy: object, name: str) -> Callable[..., Any] | None:
 
 def as_policy(policy: AnyPolicy) -> Policy:
     """The policy with all the methods of `Policy`; or raise, if it lacks one of the main three."""
-    if not all(method_of(policy, name) for name in ("init", "select", "update")):
+    if isinstance(policy, type) or not all(
+        method_of(policy, x) for x in ("init", "select", "update")
+    ):
         advice = "call it first" if callable(policy) else "it needs init, select and update"
         raise InputError(f"{quote(policy)} is not a policy: {advice}")
-    if isinstance(policy, type):
-        raise InputError(f"{quote(policy)} is not a policy: call it first")
     if isinstance(policy, Policy) and vars(policy).keys().isdisjoint(vars(Policy)):
         return policy
-    return _Adapter(policy)
+    return Wrapper(policy)
 
 
 def suited(policy: AnyPolicy, arms: Arms) -> Policy:
     """The policy that an engine plays on these arms."""
     return as_policy(as_policy(policy).suited_to(arms))
-
-
-def seeded(policy: AnyPolicy, state: Any, key: Array) -> Any:
-    return call_with_key(as_policy(policy).seeded, state, key)
 
 
 def wrapped_field(policy: AnyPolicy) -> str | None:

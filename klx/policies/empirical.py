@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from klx._checks import is_traced
+from klx._errors import InputError
 from klx._kernels import sampling
 from klx._kernels.ball import log_headroom
 from klx._kernels.kinf import divergences
@@ -42,6 +44,22 @@ class _HistogramPolicy(ScoringPolicy):
         if self.points is None and isinstance(law := law_of(arms), Discrete):
             return dataclasses.replace(self, points=min(max(len(law.values), 2), _MOST_POINTS))
         return self
+
+    def check(self, arms: Arms, horizon: int) -> None:
+        super().check(arms, horizon)
+        law = law_of(arms)
+        if self.points or law is None or isinstance(law, Bernoulli | Discrete) or is_traced(law):
+            return
+        # The grid adds to each variance. K_inf depends on a variance only at gaps of about its
+        # size, and only a long run gets to them.
+        added, variances, room = 1 / (6 * (_POINTS - 1) ** 2), law.variances, 1 - law.means
+        gaps, scale = law.means.max() - law.means, (variances + added) / room
+        matters = (gaps > 0) & (gaps < 2 * scale) & (horizon * scale > 10 * room)
+        if (matters & (added > 0.05 * variances)).any():
+            raise InputError(
+                f"these arms' spreads and gaps are too small for a grid of {_POINTS} rewards: "
+                f"give the policy more points, such as points={_MOST_POINTS}"
+            )
 
     def _empty(self, arms: int, horizon: ArrayLike) -> Histogram:
         return Histogram.empty(arms, self.points or _POINTS, horizon)

@@ -5,10 +5,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, cast, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -28,7 +29,6 @@ from klx.policies.base import (
     label_of,
     layers_of_policy,
     require_rewards_in,
-    suited,
 )
 from klx.policies.indexed import ScoringPolicy, certain_or
 from klx.policies.live import (
@@ -107,7 +107,7 @@ class _Forgetful(Policy):
         return dataclasses.replace(state, clock=checked_clock(t, pulls, state.seen))
 
     def suited_to(self, arms: Arms) -> Policy:
-        return dataclasses.replace(self, policy=suited(self.policy, arms))
+        return dataclasses.replace(self, policy=cast(ScoringPolicy, self.policy.suited_to(arms)))
 
     def check(self, arms: Arms, horizon: int) -> None:
         self.policy.check(arms, horizon)
@@ -184,12 +184,17 @@ class _Forgetful(Policy):
 class SlidingWindow(_Forgetful):
     """What `sliding_window` returns. Its memory is a `Window`."""
 
-    window: Array = setting(low=1, high=ring.LONGEST, whole=True, what="the window")
+    window: ArrayLike = setting(low=1, high=ring.LONGEST, whole=True, what="the window")
     plays: int = setting(low=1, whole=True, static=True)
     _room: int = static(repr=False)
 
     def _observe(
-        self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
+        self,
+        state: ForgetfulState,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        arrived: ArrayLike,
+        opens_round: ArrayLike,
     ) -> ForgetfulState:
         if opens_round is False and not is_traced(state) and state.memory.filled >= self.plays:
             raise InputError(
@@ -199,7 +204,9 @@ class SlidingWindow(_Forgetful):
         return super()._observe(state, arm, reward, arrived, opens_round)
 
     def _start(self, statistics: Statistics | Histogram) -> _Learnt:
-        return statistics, empty_window(statistics.arms, self.window, self._room, self.plays)
+        return statistics, empty_window(
+            statistics.arms, jnp.int32(self.window), self._room, self.plays
+        )
 
     def _learn(
         self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
@@ -213,7 +220,7 @@ class SlidingWindow(_Forgetful):
 
     def _is_sound(self, state: ForgetfulState) -> Array:
         window: Window = state.memory
-        is_own = (self.window == window.length) & (self.window < self._room)
+        is_own = (window.length == self.window) & (window.length < self._room)
         return is_own & (window.filled <= window.places)
 
 
@@ -222,16 +229,16 @@ class SlidingWindow(_Forgetful):
 class Discounted(_Forgetful):
     """What `discounted` returns."""
 
-    discount: Array = setting(low=0, high=1, open_low=True, from_high=True, what="the discount")
+    discount: ArrayLike = setting(low=0, high=1, open_low=True, from_high=True, what="the discount")
 
     def check(self, arms: Arms, horizon: int) -> None:
         super().check(arms, horizon)
         self._check_precision(horizon)
 
-    def _check_precision(self, horizon: ArrayLike) -> None:
-        if is_traced((self.discount, horizon)) or jnp.result_type(float) == jnp.float64:
+    def _check_precision(self, rounds: int) -> None:
+        if is_traced(self.discount) or jnp.result_type(float) == jnp.float64:
             return
-        if horizon > _FLOAT32_MEMORY and 0 < (1 - self.discount) * _FLOAT32_MEMORY < 1:
+        if rounds > _FLOAT32_MEMORY and 0 < (1 - np.asarray(self.discount)) * _FLOAT32_MEMORY < 1:
             raise too_fine(f"the discount is within 1/{_FLOAT32_MEMORY:,} of 1")
 
     def _check_step(self, state: ForgetfulState, arm: int, reward: float) -> None:
@@ -257,7 +264,7 @@ class Discounted(_Forgetful):
         return jnp.maximum(age, 1)
 
     def _is_sound(self, state: ForgetfulState) -> Array:
-        return (self.discount > 0) & (self.discount <= 1)
+        return jnp.greater(self.discount, 0) & jnp.less_equal(self.discount, 1)
 
 
 @final

@@ -91,7 +91,7 @@ class ScoringPolicy(Policy):
     def _empty(self, arms: int, horizon: ArrayLike) -> CountingState:
         return Statistics.empty(arms, horizon)
 
-    def _scores(self, statistics: Any, key: Array | None) -> Array:
+    def _scores(self, statistics: Any, key: Array) -> Array:
         raise NotImplementedError
 
     def _as_counted(self, state: Any, reward: Array) -> Array:
@@ -165,10 +165,10 @@ class IndexPolicy(ScoringPolicy):
             [0.5 0.5]
         """
         self._require_stock_select("choice_chances")
-        shares = shares_of_largest(self._unseen_first(state, self._scores(state, None)))
+        shares = shares_of_largest(self._unseen_first(state, self._scores(state)))
         return certain_or(self._first_pull(state, jnp.int32(-1)), shares)
 
-    def _scores(self, statistics: Any, key: Array | None) -> Array:
+    def _scores(self, statistics: Any, key: Array | None = None) -> Array:
         """Numbers in the order of the indices. They may keep apart indices that round alike."""
         return self.indices(statistics)
 

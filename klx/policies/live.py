@@ -93,22 +93,18 @@ def compiled_when_live(method: _Function, static: tuple[str, ...] = ()) -> _Func
     return cast(_Function, tolerant(call))
 
 
-def checked_update(update: _Function) -> _Function:
+def checked_update(update: Callable[..., _T]) -> Callable[..., _T]:
     """Compile a policy's `update` when live, and first check its arm and its reward."""
     step = compiled_when_live(update)
 
     @functools.wraps(update)
-    def call(
-        self: _LivePolicy, state: State, arm: ArrayLike, reward: ArrayLike, *more: object
-    ) -> object:
-        if not isinstance(state, State):
-            return step(self, state, *checked_pull(arm, reward, len(state.pulls), self._family))
+    def call(self: _LivePolicy, state: State, arm: Array, reward: Array, *more: object) -> _T:
         pull = checked_pull(arm, reward, state._progress().arms, self._requirements())
         if not is_traced((state, pull)):
             self._check_step(state, int(pull[0]), float(pull[1]))
         return labelled(step(self, state, *pull, *more), state._label)
 
-    return cast(_Function, call)
+    return call
 
 
 def checked_choice(select: _Function, static: tuple[str, ...] = ()) -> _Function:
@@ -248,7 +244,3 @@ def is_pending(who: str, t: ArrayLike, pulls: ArrayLike, seen: Array) -> Array:
             "them, or use an index policy or Thompson sampling"
         )
     return pending
-
-
-def one_pull(arm: Any, reward: Any, arms: int, dtype: Any) -> tuple[Array, Array]:
-    return checked_pull(arm, reward, arms, Requirements())

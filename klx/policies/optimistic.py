@@ -14,7 +14,7 @@ from klx.exploration.calling import Exploration, named_parameters, reads_all_arm
 from klx.families import Bernoulli, Family, Gaussian
 from klx.families.base import mean_within
 from klx.families.series import score
-from klx.policies.base import AnyPolicy, require_family_fits  # noqa: F401
+from klx.policies.base import AnyPolicy
 from klx.policies.indexed import IndexPolicy
 from klx.policies.live import Requirements
 from klx.policies.statistics import Statistics, exploration_at

@@ -25,7 +25,7 @@ from klx.policies.live import Requirements, compiled_when_live
 from klx.policies.optimistic import as_family
 from klx.policies.statistics import Statistics, WithStatistics, failures
 
-Prior = tuple[ArrayLike, ArrayLike]
+Prior = tuple[Array, Array]
 
 # What a prior's two numbers are, for each kind of `conjugate_prior`.
 _PRIOR_NUMBERS = {
@@ -70,7 +70,7 @@ class PosteriorPolicy(ScoringPolicy):
 
     @property
     def _kind(self) -> str:
-        return self.family.conjugate_prior
+        return self.family.conjugate_prior or ""
 
     @property
     def _has_prior(self) -> bool:
@@ -87,7 +87,7 @@ class PosteriorPolicy(ScoringPolicy):
             return a + state.total, b + (lost if self.prior is None else lost * (state.pulls > 0))
         n = state.n if self.prior is None else state.pulls.astype(state.n.dtype)
         if self._kind == "normal":
-            noise = self.family.variance_at(0.0)
+            noise = jnp.asarray(self.family.variance_at(0.0))
             if self.prior is None:
                 return state.mean, noise / n
             # The prior weighs as much as so many rewards.
@@ -173,8 +173,6 @@ class Thompson(PosteriorPolicy):
             return jnp.log(beta_odds(key, a + (a < 1), b + (b < 1))) + (top - bottom)
         logs = jnp.log(sampling.gammas(key, a + (a < 1)) / b) + sampling.log_shrinkage(key, a)
         return logs if self._kind == "gamma" else -logs
-
-    _draws = _scores
 
 
 def posterior_draws(family: Family, state: Statistics, key: Array) -> Array:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import as_floats
 from klx._errors import InputError
 from klx._pytree import pytree, static
@@ -16,7 +15,15 @@ from klx.arms import Arms, Bernoulli
 from klx.arms.laws import kind_of
 from klx.exploration.calling import Exploration
 from klx.families import Family
-from klx.policies.base import AnyPolicy, Policy, as_policy, label_of, suited
+from klx.policies.base import (
+    AnyPolicy,
+    Policy,
+    Wrapper,
+    as_policy,
+    label_of,
+    require_rewards_in,
+    suited,
+)
 from klx.policies.live import Requirements, checked_reward, labelled
 from klx.policies.optimistic import kl_index_of
 
@@ -30,7 +37,7 @@ def to_unit(reward: ArrayLike, low: float, high: float) -> Array:
 
 @final
 @pytree
-class Rescaled(Policy):
+class Rescaled(Wrapper):
     """What `rescaled` returns."""
 
     policy: Policy
@@ -41,17 +48,8 @@ class Rescaled(Policy):
     def init(self, arms: int, horizon: ArrayLike) -> Any:
         return labelled(self.policy.init(arms, horizon), label_of(self))
 
-    def select(self, state: Any, key: Array) -> Array:
-        return self.policy.select(state, key)
-
     def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
         return self._observe(state, arm, reward, True, True)
-
-    def at_round(self, state: Any, t: ArrayLike, pulls: ArrayLike) -> Any:
-        return self.policy.at_round(state, t, pulls)
-
-    def seeded(self, state: Any, key: Array) -> Any:
-        return self.policy.seeded(state, key)
 
     def suited_to(self, arms: Arms) -> "Rescaled":
         # Rewards of 0 and 1 are no longer such once they are rescaled.
@@ -60,11 +58,8 @@ class Rescaled(Policy):
         return dataclasses.replace(self, policy=inner)
 
     def check(self, arms: Arms, horizon: int) -> None:
-        super().check(arms, horizon)
+        require_rewards_in(arms, self.low, self.high, self._requirements().who)
         self.policy.check(_UnitArms(len(arms)), horizon)
-
-    select_several = property(lambda self: offered(self.policy, "select_several"))
-    choice_chances = property(lambda self: offered(self.policy, "choice_chances"))
 
     def kl_index(self) -> tuple[Exploration, Family, tuple[float, float]] | None:
         """The inner policy's g and family, and the range that is mapped onto [0, 1]."""

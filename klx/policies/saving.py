@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -109,10 +109,11 @@ def load_state(
         raise InputError(f"{name} holds the state of another kind of policy")
     for place, _ in _forgetful_parts(like):
         # The GLR test has more levels in float64, and those that float32 lacks are still empty.
-        if np.ndim(sums := saved.get(key := f"{place}.memory[0]")) == 2:
-            saved[key] = np.pad(sums, ((0, max(len(wanted[key]) - len(sums), 0)), (0, 0)))
+        if (key := f"{place}.memory[0]") in saved and saved[key].ndim == 2:
+            missing = max(len(wanted[key]) - len(saved[key]), 0)
+            saved[key] = np.pad(saved[key], ((0, missing), (0, 0)))
 
-    def restored(key: str, leaf: jax.Array) -> jax.Array:
+    def restored(key: str, leaf: Any) -> jax.Array:
         array, model = saved[key], wanted[key]
         if (array.dtype, model.dtype) in ((np.float64, np.float32), (np.int64, np.int32)):
             raise InputError(
@@ -163,11 +164,14 @@ def _from_version_1(saved: _Arrays, like: object, name: str) -> _Arrays:
         if (seen := saved.get(f"{place}.seen")) is None:
             continue
         # Version 1 counted each reward as a round.
-        saved[f"{place}.rounds"] = t = np.asarray(seen.sum(), np.int32)
-        ring = [f"{place}.memory[0]", f"{place}.memory[1]"]
-        if isinstance(state.memory, Window) and all(np.ndim(saved.get(x)) == 1 for x in ring):
-            pulls = saved.get(f"{place}.inner.pulls", saved.get(f"{place}.inner.statistics.pulls"))
-            if np.sum(pulls) != (held := min(t, int(state.memory.length))):
+        t, ring = int(seen.sum()), [f"{place}.memory[0]", f"{place}.memory[1]"]
+        saved[f"{place}.rounds"] = np.asarray(t, np.int32)
+        if isinstance(state.memory, Window) and all(
+            x in saved and saved[x].ndim == 1 for x in ring
+        ):
+            pulls = (f"{place}.inner.pulls", f"{place}.inner.statistics.pulls")
+            held = min(t, int(state.memory.length))
+            if held != sum(saved[x].sum() for x in pulls if x in saved):
                 raise InputError(f"{name} was saved with another window: give the same one")
             rows = (saved.pop(x).take(np.arange(t - held, t), mode="wrap") for x in ring)
             saved |= _arrays(_refilled(state.memory, *rows), f"{place}.memory")

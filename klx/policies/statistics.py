@@ -65,7 +65,7 @@ class Counts(State):
         t, made = checked_clock(t, pulls, self.pulls)
         return dataclasses.replace(self, t=t, _made=made)
 
-    def _next(self, **changes: Array | Sum) -> Self:
+    def _next(self, **changes: Any) -> Self:
         """The counts one reward later, with these changes."""
         return dataclasses.replace(self, t=self.t + 1, _made=None, _ever=None, **changes)
 

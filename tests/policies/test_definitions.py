@@ -20,6 +20,7 @@ RUNS, HORIZON = 64, 200
 MEANS = np.array([0.6, 0.5, 0.2])
 ARMS = klx.arms.Bernoulli(MEANS)
 KEY = jax.random.key(7)
+pytestmark = pytest.mark.usefixtures("unoptimised")
 INDEXED = [
     *("kl_ucb", "kl_ucb_plus", "kl_ucb_plus_plus", "ucb", "ucb1", "moss", "moss_2011"),
     *("ucb_tuned", "ucb_v", "ada_ucb", "imed", "cp_ucb", "bayes_ucb", "ocucb_n"),
@@ -41,11 +42,7 @@ def chances():
 
 
 def final_pulls(policy, arms=ARMS, horizon=HORIZON, runs=RUNS):
-    batches = [
-        klx.simulate(policy, arms, KEY, horizon, RUNS, at=[], first_run=first).pulls
-        for first in range(0, runs, RUNS)
-    ]
-    return np.concatenate(batches)[:, -1]
+    return np.asarray(klx.simulate(policy, arms, KEY, horizon, runs, at=[]).pulls)[:, -1]
 
 
 def assert_same_runs(policy, scores):

@@ -165,3 +165,11 @@ def test_a_bad_reward_stops_the_choice(name):
 def test_bad_input_is_refused(policy, arms, cause):
     with pytest.raises(klx.InputError, match=cause):
         klx.simulate(policy(), arms, KEY, horizon=20, runs=2)
+
+
+def test_a_grid_that_would_swamp_the_variances_is_refused():
+    close = klx.arms.Beta([1250, 1249], [1250, 1250])
+    with pytest.raises(klx.InputError, match="more points"):
+        policies.empirical_kl_ucb().check(close, 10**5)
+    policies.empirical_kl_ucb(points=1024).check(close, 10**5)
+    policies.empirical_kl_ucb().check(close, 1000)

@@ -1,5 +1,6 @@
 """Windows, discounts and restarts, against a plain NumPy model that keeps every reward."""
 
+import dataclasses
 import functools
 
 import jax
@@ -16,22 +17,22 @@ from klx import policies
 from klx.arms import Bernoulli
 from klx.environments import Batched, Cascade, Changing, Delayed, MultiplePlays
 from klx.policies.base import inner_state, method_of
-from klx.policies.statistics import statistics_in
+from klx.policies.statistics import statistics_in, with_statistics
 
 KEY, UCB, KL_UCB = jax.random.key(0), policies.ucb(), policies.kl_ucb()
 ROWS = [Bernoulli([0.9, 0.5]), Bernoulli([0.1, 0.5])]
 SWAP = Changing(ROWS)
 SIX = Bernoulli([0.8, 0.7, 0.6, 0.4, 0.3, 0.2])
-ARMS, PLAYS, STEPS, HISTORIES, KEYS = 4, 3, 400, 6, 300
+ARMS, PLAYS, STEPS, HISTORIES = 4, 3, 400, 6
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
-def histories(seed, is_binary):
+def histories(is_binary):
     """Random feedback, (histories, steps): arm, reward, whether it arrived and opens a round.
 
     Some arms fall idle, so that they fade. Rewards come in long runs, which cause restarts.
     """
-    rng, shape = np.random.default_rng(seed), (HISTORIES, STEPS)
+    rng, shape = np.random.default_rng(0), (HISTORIES, STEPS)
     active = np.repeat(rng.integers(1, ARMS + 1, (HISTORIES, 4)), STEPS // 4, axis=1)
     arm = np.where(np.arange(STEPS) < ARMS, np.arange(STEPS), rng.integers(0, active))
     level = np.repeat(rng.choice([0.02, 0.5, 0.98], (HISTORIES, 8)), STEPS // 8, axis=1)
@@ -57,7 +58,7 @@ def has_changed(rewards):
 def modelled(wrapper, is_binary):
     """Each arm's count and sum after every step, as (2, histories, steps, arms)."""
     found = np.zeros((2, HISTORIES, STEPS, ARMS))
-    for run, history in enumerate(zip(*histories(0, is_binary), strict=True)):
+    for run, history in enumerate(zip(*histories(is_binary), strict=True)):
         kept, setting = np.zeros((0, 3)), SETTINGS[wrapper][run]  # arm, reward, age in rounds
         for step, (arm, reward, arrived, opens) in enumerate(zip(*history, strict=True)):
             if arrived:
@@ -82,7 +83,6 @@ WRAPPERS = {
     "discount": policies.discounted,
     "restart": lambda policy, _: policies.restarting(policy),
 }
-QUICK = ["kl_ucb-window", "kl_ucb-discount", "ucb_v-restart", "empirical_imed-window"]
 CAN_FORGET = [
     *("kl_ucb", "kl_ucb_plus", "kl_ucb_plus_plus", "ucb", "moss", "moss_2011", "ucb_tuned"),
     *("ucb_v", "ada_ucb", "ocucb_n", "chk", "imed", "cp_ucb", "bayes_ucb", "thompson", "npts"),
@@ -90,47 +90,55 @@ CAN_FORGET = [
 ]
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        case if case in QUICK else slow(case)
-        for case in (f"{name}-{wrapper}" for name in CAN_FORGET for wrapper in WRAPPERS)
-    ],
-)
-def test_forgetting_follows_the_model(case):
-    name, wrapper = case.split("-")
-    has_points = name.startswith(("empirical", "npts", "kl_ucb_switch"))
-    inner = getattr(policies, name)(**({"points": 5} if has_points else {}))
-    is_binary = name == "thompson"
+@functools.cache
+def remembered(wrapper, kind):
+    """The state that an inner policy is shown after each step, with its counts and t as floats."""
+    inner = {"sums": UCB, "rounded": policies.thompson(), "histogram": policies.npts(5)}[kind]
 
-    @jax.jit
-    @jax.vmap
     def play(setting, history):
         policy = WRAPPERS[wrapper](inner, setting)
 
         def step(state, news):
-            state = policy._observe(state, *news[:4])
-            shown = inner_state(policy, state)
-            indices = inner.indices(shown) if method_of(inner, "indices") else jnp.zeros(ARMS)
-            seen = statistics_in(shown)
-            return state, (seen.pulls, seen.total, indices, policy.select(state, news[4]))
+            state = policy._observe(state, *news)
+            shown = statistics_in(whole := inner_state(policy, state))
+            counts = shown.t, shown.pulls, shown._made, shown._pulls_ever
+            t, pulls, made, ever = (jnp.asarray(x, float) for x in counts)
+            shown = dataclasses.replace(shown, t=t, pulls=pulls, _made=made, _ever=ever)
+            return state, (with_statistics(whole, shown), shown.pulls, shown.total)
 
-        keys = jax.random.split(jax.random.fold_in(KEY, history[0].sum()), STEPS)
-        return jax.lax.scan(step, policy.init(ARMS, 10**6), (*history, keys))[1]
+        return jax.lax.scan(step, policy.init(ARMS, 10**6), history)[1]
 
-    counts, sums, indices, chosen = map(
-        np.asarray, play(SETTINGS[wrapper], histories(0, is_binary))
-    )
-    assert_allclose([counts, sums], modelled(wrapper, is_binary), 2e-5, 1e-12)
-    assert (counts >= 0).all() and (chosen >= 0).all()
-    assert not np.isnan(indices[counts > 0]).any()
-    if wrapper == "restart" or name == "npts":
-        return  # A restart pulls the arms in order, and NPTS owes no arm a pull.
-    # Where arms have nothing remembered, the choice is uniform among them.
-    arm, _, arrived, _ = histories(0, is_binary)
-    pulls = ((arm[..., None] == range(ARMS)) & arrived[..., None]).cumsum(axis=1)
-    is_past_first_pulls = pulls.min(axis=2) >= (3 if name == "chk" else 1)
-    empty, chosen = counts[is_past_first_pulls] == 0, chosen[is_past_first_pulls]
+    return jax.jit(jax.vmap(play))(SETTINGS[wrapper], histories(kind == "rounded"))
+
+
+@pytest.mark.parametrize("name", [x if x in ("kl_ucb", "ucb_v") else slow(x) for x in CAN_FORGET])
+def test_forgetting_follows_the_model(name):
+    has_points = name.startswith(("empirical", "npts", "kl_ucb_switch"))
+    inner = getattr(policies, name)(**({"points": 5} if has_points else {}))
+    kind = "histogram" if has_points else "rounded" if name == "thompson" else "sums"
+
+    @jax.jit
+    @jax.vmap
+    def choose(state, key):
+        indices = inner.indices(state) if method_of(inner, "indices") else jnp.zeros(ARMS)
+        return indices, inner.select(state, key)
+
+    for wrapper in WRAPPERS:
+        states, counts, sums = jax.tree.map(np.asarray, remembered(wrapper, kind))
+        assert_allclose([counts, sums], modelled(wrapper, kind == "rounded"), 2e-5, 1e-12)
+        states = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), states)
+        indices, chosen = map(np.asarray, choose(states, jax.random.split(KEY, HISTORIES * STEPS)))
+        counts = counts.reshape(-1, ARMS)
+        assert (counts >= 0).all() and (chosen >= 0).all()
+        assert not np.isnan(indices[counts > 0]).any()
+        # A restart pulls the arms in order, and NPTS owes no arm a pull.
+        if wrapper != "restart" and name != "npts":
+            is_free = statistics_in(states)._ever.min(axis=1) >= (3 if name == "chk" else 1)
+            assert_uniform_among(counts[is_free] == 0, chosen[is_free])
+
+
+def assert_uniform_among(empty, chosen):
+    """Where arms have nothing remembered, the choice is uniform among them."""
     steps = np.flatnonzero(empty.any(axis=1))
     assert empty[steps, chosen[steps]].all()
     expected = (empty[steps] / empty[steps].sum(axis=1, keepdims=True)).sum(axis=0)

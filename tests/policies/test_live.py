@@ -1,6 +1,5 @@
 """One reward at a time, with no `jit` by the user."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
