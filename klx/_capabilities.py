@@ -1,4 +1,4 @@
-"""What a policy, a family or a g may offer, so that a fast or an exact path can serve it.
+"""What a policy or a g may offer, so that a fast or an exact path can serve it.
 
 A capability is a method or an attribute with one of the names below. To offer one is to make the
 promise that the manual's page on extending klx states, and that `klx.check_policy` tests.
@@ -14,10 +14,6 @@ RESTS_ON = {
     "select_several": ("select",),
     "needs_rewards_at_once": (),
     "wraps": ("init", "select"),
-    # Of a family.
-    "score_series": ("kl", "upper"),
-    "upper_at_score": ("kl", "upper", "score_series"),
-    "two_outcomes": ("kl",),
     # Of a g.
     "value_range": ("__call__",),
 }

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases import slow
 from policies import definitions
 from scipy import stats
 
@@ -70,14 +71,16 @@ def test_no_policy_is_left_out():
     assert own == {*INDEXED, "dmed", "dmed_plus", "thompson", "chk", *in_test_rivals, *tools}
 
 
-@pytest.mark.parametrize("name", INDEXED)
+@pytest.mark.parametrize(
+    "name", [x if x in ("kl_ucb", "ucb_v", "imed") else slow(x) for x in INDEXED]
+)
 def test_index_policy(name):
     policy = getattr(policies, name)()
     klx.check_policy(policy)
     assert_same_runs(policy, getattr(definitions, name))
 
 
-@pytest.mark.parametrize("name", ["dmed", "dmed_plus"])
+@pytest.mark.parametrize("name", ["dmed", slow("dmed_plus")])
 def test_dmed(name):
     policy = getattr(policies, name)()
     # Its queue is played in order, by definition.

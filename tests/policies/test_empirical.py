@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases import slow
 from scipy import optimize
 
 import klx
@@ -53,9 +54,10 @@ RULES = {
     "kl_ucb_switch_anytime": ({"exponent": 8 / 9}, plain_anytime),
     "empirical_imed": ({}, lambda x, t, best: -len(x) * plain_kinf(x, best) - np.log(len(x))),
 }
+CASES = [x if x == "empirical_kl_ucb" else slow(x) for x in RULES]
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("unoptimised")
 def test_indices_and_choices_are_those_of_the_definition(name):
     settings, rule = RULES[name]
@@ -68,13 +70,14 @@ def test_indices_and_choices_are_those_of_the_definition(name):
         assert indices[rounds.arm[t]] > indices.max() - 1e-5
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("unoptimised")
 def test_conformance(name):
     klx.check_policy(getattr(policies, name)(), ARMS)
 
 
 @pytest.mark.parametrize(("c", "means"), [(1, [0.9, 0.8, 0.1]), (40, [0.99, 0.9, 0.5])])
+@pytest.mark.slow
 def test_on_bernoulli_rewards_it_plays_as_kl_ucb(c, means):
     """With the larger g, every index is within 1e-30 of 1 for a time."""
     arms = klx.arms.Bernoulli(means)
