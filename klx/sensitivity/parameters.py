@@ -140,14 +140,10 @@ class Parameters:
         return flattened(self.source, self.moved)[0]
 
     @property
-    def leaf_numbers(self) -> np.ndarray:
-        """The place, among all the leaves, of the leaf that holds each number."""
-        sizes = [np.size(leaf) for leaf in jax.tree.leaves(self.source)]
-        return np.repeat(np.arange(len(sizes)), np.multiply(sizes, self.moved))
-
-    @property
     def in_g(self) -> np.ndarray:
-        return _in_g(self.source)[self.leaf_numbers]
+        """Whether each number lies in g."""
+        sizes = [np.size(leaf) for leaf in jax.tree.leaves(self.source)]
+        return np.repeat(_in_g(self.source), np.multiply(sizes, self.moved))
 
     def at(self, values: Array) -> Any:
         """Return the source, with these values in the moved leaves."""
@@ -185,14 +181,14 @@ class Parameters:
 
     def each_alone(self, function: Callable[..., _Tree], *more: ArrayLike) -> _Tree:
         """Call `function(mask, *more[i])` for each number i, with a mask that singles it out."""
-        places = jnp.arange(len(self.leaf_numbers))
+        places = jnp.arange(len(self.in_g))
         rows = places, *(jnp.broadcast_to(x, places.shape) for x in more)
         return lax.map(lambda row: function(places == row[0], *row[1:]), rows, batch_size=128)
 
     def half_widths(self, given: object) -> Array:
         """Read the half-widths that the user fixed, as a vector with NaN for the rest."""
         if given is None:
-            return jnp.full(len(self.leaf_numbers), jnp.nan)
+            return jnp.full(len(self.in_g), jnp.nan)
         widths = jax.tree.map(lambda width: positive(width, "a half-width"), given)
         policy, g = self.source, find_g(self.source)
         widths = widths.constants if isinstance(widths, Formula) else widths

@@ -1,9 +1,9 @@
 """Fit a policy's numbers to an instance, a prior, or the worst of a set, with optax."""
 
+import contextlib
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -36,8 +36,12 @@ _SOFTNESS = 0.03
 _FEW_CONSTANTS = 16
 # Tuning suffers more from noise than from bias, so its twins may be level less often.
 _LEVEL = 0.9
-# A secant keeps at least this share of its first width, so that a number can pass through 0.
+# A secant keeps at least this share of its first width, so that a number near 0 has a slope.
 _LEAST_WIDTH = 0.1
+# A number that ends below this share of its first size is tried beyond 0, on so many runs.
+_NEAR_ZERO, _TRIAL_RUNS = 0.02, 16_384
+# The tuned numbers, and the largest regret that each step saw.
+_Outcome = tuple[Array, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,18 +147,11 @@ def tune(
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
     before = [_measured(problem, start, test_ids) for problem in problems]
-    parameters = dataclasses.replace(parameters, signs=_signs_to_keep(problems[0], parameters))
-    optimiser, history = optax.with_extra_args_support(optimiser), []
-    descent = _descent(
-        problems, jnp.array([x.mean for x in before]), parameters, optimiser, scale, method
+    optimiser, regrets = optax.with_extra_args_support(optimiser), [x.mean for x in before]
+    descend = functools.partial(
+        _descend, problems, jnp.array(regrets), optimiser, scale, method, steps, progress
     )
-    for step in range(steps):
-        values, regret = next(descent)
-        history.append(float(regret))
-        refuse_failure(history[-1], f"at step {step}: lower the scale, or move one at a time")
-        if progress:
-            progress(step + 1, steps)
-
+    values, history = _on_either_side_of_zero(descend, problems, parameters)
     on_host = in_float64((parameters.at(values), parameters.by_name(values)))
     source, numbers = jax.tree.map(lambda leaf: leaf[()], on_host)
     tuned = policy_of(source)
@@ -163,8 +160,8 @@ def tune(
     if method == "last-split":
         splits.checked_splits(hardest, scale)[1].warn_unless_passed()
     found = _worst_like(hardest, instances, len(test_ids)) if worst else None
-    regrets = *max(after), *max(before), after
-    return Tuned(tuned, find_g(tuned), *regrets, found, method, np.array(history), numbers)
+    summary = *max(after), *max(before), after
+    return Tuned(tuned, find_g(tuned), *summary, found, method, history, numbers)
 
 
 def _method_for(
@@ -188,25 +185,39 @@ def _measured(problem: Problem, policy: AnyPolicy, run_ids: Array | np.ndarray) 
     return Estimate(*map(float, regret_of(problem._replace(policy=policy, run_ids=run_ids))))
 
 
-def _signs_to_keep(problem: Problem, parameters: Parameters) -> np.ndarray:
-    """Find the numbers outside g that have no meaning beyond 0, though no range says so.
+def _on_either_side_of_zero(
+    descend: Callable[[Parameters, Array], _Outcome],
+    problems: list[Problem],
+    parameters: Parameters,
+) -> _Outcome:
+    """Tune with each number outside g keeping its sign; then across 0, for any that ends there.
 
-    There the policy is refused, or fails, or plays the same runs whatever the number's size.
+    Momentum alone would carry a number over, often to where the policy fails or no slope leads
+    back. So the other side has a search of its own, which counts only if it does better.
     """
-    values, leaves = np.asarray(parameters.values, float), parameters.leaf_numbers
-    sizes, signs = np.where(values == 0, 1, values), np.zeros(len(values))
-    problem, runs = problem._replace(key=search_key(problem.key)), np.arange(1024, dtype=np.int32)
-    for leaf in np.unique(leaves[~parameters.in_g]):
-        beyond = [jnp.where(leaves == leaf, -share * sizes, values) for share in (0.1, 1)]
-        # Under `jit` no constructor raises. A declared range is kept without any runs.
-        if not jax.jit(Parameters.allows)(parameters, beyond[0]):
-            continue
-        try:
-            near, far = (_measured(problem, parameters.policy_at(x), runs) for x in beyond)
-        except InputError:
-            near = far = Estimate(0, 0)
-        signs = np.where((leaves == leaf) & (near == far), np.sign(sizes), signs)
-    return signs
+    start = parameters.values
+    sizes = jnp.where(start == 0, 1, start) * ~parameters.in_g
+    values, history = descend(dataclasses.replace(parameters, signs=jnp.sign(sizes)), start)
+    beyond = -_NEAR_ZERO * sizes
+    may_cross = parameters.each_alone(
+        lambda this: parameters.allows(jnp.where(this, beyond, values))
+    )
+    crosses = (abs(values) < abs(beyond)) & may_cross
+
+    def largest_regret(values: Array) -> float:
+        policy, runs = parameters.policy_at(values), np.arange(_TRIAL_RUNS, dtype=np.int32)
+        return max(
+            _measured(x._replace(key=search_key(x.key)), policy, runs) for x in problems
+        ).mean
+
+    if crosses.any():
+        flipped = dataclasses.replace(parameters, signs=jnp.sign(jnp.where(crosses, beyond, sizes)))
+        # A user's policy may refuse the other sign, or be NaN there.
+        with contextlib.suppress(InputError):
+            other = descend(flipped, jnp.where(crosses, beyond, values))
+            if largest_regret(other[0]) < largest_regret(values):
+                return other
+    return values, history
 
 
 def _worst_like(
@@ -222,18 +233,21 @@ def _worst_like(
     return worst_case(policy, arms, key, horizon, min(test_runs, 16_384), between=between)
 
 
-def _descent(
+def _descend(
     problems: list[Problem],
     regrets: Array,
-    parameters: Parameters,
     optimiser: "optax.GradientTransformationExtraArgs",
     scale: float,
     method: str,
-) -> Iterator[tuple[Array, Array]]:
-    """Start from these regrets. Yield, after each step, the numbers and its largest regret."""
+    steps: int,
+    progress: Progress | None,
+    parameters: Parameters,
+    start: Array,
+) -> _Outcome:
+    """Run the optimiser from `start`. The units are those of `parameters`, which have `regrets`."""
     arms, horizon = max(len(problem.arms) for problem in problems), problems[0].horizon
-    start, (low, high) = parameters.values, secant_ends(parameters, arms, horizon, scale)
-    units = jnp.maximum(high - start, start - low) / scale
+    ends = secant_ends(dataclasses.replace(parameters, signs=0.0), arms, horizon, scale)
+    units = abs(jnp.stack(ends) - parameters.values).max(0) / scale
     origin, initial_regret = start / units, regrets.max() or 1.0
     compiled = functools.partial(jax.jit, compiler_options=compiler_options(jax.default_backend()))
 
@@ -280,14 +294,19 @@ def _descent(
     position, state = jax.tree.map(strongly_typed, (origin, optimiser.init(origin)))
     hs: np.ndarray = np.full(len(problems), splits.FIRST_H, regrets.dtype)
     training_key = jax.random.fold_in(search_key(problems[0].key), 2**31)
-    for number in itertools.count():
-        key = jax.random.fold_in(training_key, number)
+    history = np.zeros(steps)
+    for step in range(steps):
+        key = jax.random.fold_in(training_key, step)
         found = [estimate(position, key, x, h) for x, h in zip(problems, hs, strict=True)]
         slopes, seen, hs = map(np.stack, zip(*found, strict=True))
+        history[step] = seen.max()
+        refuse_failure(history[step], f"at step {step}: lower the scale, or move one at a time")
         # The weights come from earlier steps, so that they do not follow this step's noise.
         position, state = move(position, state, key, slopes, regrets)
         regrets = (regrets + seen) / 2
-        yield values_at(position), seen.max()
+        if progress:
+            progress(step + 1, steps)
+    return values_at(position), history
 
 
 def _allowed_part(

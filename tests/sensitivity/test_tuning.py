@@ -2,9 +2,11 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from fractions import Fraction
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -95,22 +97,13 @@ def test_an_optimiser_that_asks_for_values_serves():
 
 @klx.pytree
 class Bonus(klx.policies.IndexPolicy):
+    """Gives the second arm a bonus. That arm is the worse, so the less it is given the better."""
+
     c: float
+    shape: Callable = klx.static(default=jnp.positive)
 
     def indices(self, state):
-        return state.mean + self.c / state.n
-
-
-@klx.pytree
-class Root(Bonus):
-    def indices(self, state):
-        return state.mean + (self.c / state.n) ** 0.5
-
-
-@klx.pytree
-class Clipped(Bonus):
-    def indices(self, state):
-        return state.mean + self.c.clip(0) / state.n
+        return state.mean + self.shape(self.c) * jnp.arange(2)
 
 
 @klx.pytree
@@ -123,18 +116,16 @@ class Bounded(Bonus):
     ("policy", "least", "most"),
     [
         (klx.policies.epsilon_greedy(0.0), 0, 0),
-        slow(klx.policies.epsilon_greedy(0.5), 0, 0.05),
-        slow(Bonus(2.0), -np.inf, -0.25),
-        slow(Bounded(2.0), -0.25, 0),
-        slow(Root(2.0), 0, 1),
-        slow(Clipped(2.0), 0, 1),
+        slow(Bonus(2.0), -np.inf, -1),
+        slow(Bounded(2.0), -0.25, -0.2),
+        slow(Bonus(2.0, jnp.sqrt), 0, 0.04),
+        slow(Bonus(2.0, jax.nn.relu), 0, 0.04),
     ],
-    ids=lambda x: type(x).__name__,
+    ids=["epsilon", "any sign", "bounded", "NaN below 0", "no effect below 0"],
 )
 def test_a_tuned_number_stays_in_its_range_and_crosses_zero_if_that_does(policy, least, most):
-    # The first arm's reward is so steady that it is best never to leave an arm that has paid well.
-    arms = klx.arms.Gaussian([1, 0], [0.01, 1])
-    arms = arms if isinstance(policy, Bonus) else klx.arms.Bernoulli([1, 0.25])
+    is_own = isinstance(policy, Bonus)
+    arms = klx.arms.Gaussian([1, 0]) if is_own else klx.arms.Bernoulli([1, 0.25])
     tuned = klx.tune(policy, arms, KEY, 20, 512, steps=60, test_runs=1024, worst=False)
     (number,) = tuned.numbers.values()
     assert least <= number <= most and tuned.regret <= tuned.initial_regret
