@@ -79,9 +79,9 @@ def show(
     cells = asked.rank(result)
     best = pandas.concat([rows.head(top) for rows in ranking.by_instance(cells, result)])
 
-    title = "{}: {runs:,} runs a cell, seed {seed}, {dtype}, on {device}".format(
-        file, **result.attrs
-    )
+    is_exact = (result.engine == "exact").any()
+    runs = "no sampling" if is_exact else "{runs:,} runs a cell, seed {seed}".format(**result.attrs)
+    title = f"{file}: {runs}, {result.attrs['dtype']}, on {result.attrs['device']}"
     table.print_cells(asked, result, shown := best.head(_INSTANCES_SHOWN * top), title)
     if len(shown) < len(cells):
         terminal.say(f"Showing {len(shown):,} of {len(cells):,} cells: see --top, --where, --csv.")

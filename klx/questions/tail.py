@@ -57,7 +57,7 @@ class Tail(Question):
         return cls(list(dict.fromkeys(levels)))
 
     def admit(self, policy: AnyPolicy, point: Point, runs: int) -> Cell:
-        estimate.admit(policy, point.arms, point.horizon, runs, self.above)
+        estimate.admit(policy, point.arms, point.horizon, runs, np.array(self.above))
         return Cell(policy, "tilted")
 
     def times(self, points: list[Point]) -> list[int]:

@@ -66,8 +66,9 @@ class Ledger:
 
     def complement(self, runs: int, policies: Collection[int]) -> "Ledger":
         """Return a ledger of empty sums, that lacks just the runs these policies have here."""
-        other = Ledger(*self.sums.shape, dtype=self.sums.dtype.type)
-        rest = tuple(set(range(self.sums.shape[1])).difference(policies))
+        points, cells, words = self.sums.shape
+        other = Ledger(points, cells, words, self.sums.dtype.type)
+        rest = tuple(set(range(cells)).difference(policies))
         for point, rows in enumerate(np.zeros_like(self.sums)):
             other.add(Entry(point, 0, runs, rows, rest))
             for job in self.missing(point, 0, runs):

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import SingleDeviceSharding as Sharding
 from numpy.typing import ArrayLike
 
 from klx._errors import InputError
@@ -56,9 +56,7 @@ class Runner:
         self._player = player(study.question.play, self._platform, code)
         # A program runs where its key is, since its other arguments are NumPy's.
         key = key_of(study.spec.seed)
-        self._keys: dict[Sharding, Array] = {
-            place: jax.device_put(key, place) for place in self._pool.places
-        }
+        self._keys = {place: jax.device_put(key, place) for place in self._pool.places}
         chunk_bytes = shape.jobs * shape.width * 8 * study.layout.values_per_run
         self._shared = Memo(max(SHARED_BYTES // chunk_bytes, sum(study.is_shared)))
         most = max(shape.jobs // VECTOR * VECTOR, VECTOR) * shape.width
@@ -82,7 +80,7 @@ class Runner:
             for policy in self._to_be_played(chunk):
                 if point.cells[policy].on_host:
                     with jax.enable_x64():
-                        count(policy, SingleDeviceSharding(host_device("this engine")), None)
+                        count(policy, Sharding(host_device("this engine")), None)
                 else:
                     numbers = count(policy, place, baseline)
                     baseline = numbers if policy == study.baseline else baseline
