@@ -11,7 +11,14 @@ import numpy as np
 import klx
 from klx.arms import Bernoulli
 
-SEEDS = 200
+SEEDS = 40
+# Chances that need the policy's own bad luck, or that of many arms. Each truth is by recursion.
+HARD = [
+    ("Thompson", klx.policies.thompson(), [0.9, 0.1], 60, 24, 2.3141e-7),
+    ("kl-UCB", klx.policies.kl_ucb(), [0.9, 0.9, 0.9, 0.5], 100, 35, 3.8712e-12),
+    ("kl-UCB", klx.policies.kl_ucb(), [0.8, 0.8, 0.8, 0.5], 100, 26, 3.5533e-9),
+    ("0.3 log t", klx.policies.kl_ucb("0.3 * log(t)"), [0.9] * 7 + [0.5], 60, 19, 5.8306e-9),
+]
 
 
 def against_exact(policy, means, horizon, pulls, runs, seeds):
@@ -21,6 +28,18 @@ def against_exact(policy, means, horizon, pulls, runs, seeds):
     levels = gap * (np.array(pulls) - 0.5)
     found = [klx.tail(policy, arms, jax.random.key(x), horizon, runs, levels) for x in range(seeds)]
     return truth, np.array([x.chance for x in found]), np.array([x.stderr for x in found])
+
+
+def coverage():
+    for name, policy, means, horizon, level, truth in HARD:
+        given = [(policy, Bernoulli(means), jax.random.key(x), horizon) for x in range(SEEDS)]
+        found = [klx.tail(*x, above=level) for x in given]
+        chance, stderr = np.array([(x.chance[0], x.stderr[0]) for x in found]).T / truth
+        print(
+            f"{name} {means}: {(abs(chance - 1) < 1.96 * stderr).sum()} of {SEEDS} hold the truth; "
+            f"median error {np.median(stderr):.1%}, mean over the truth {chance.mean():.3f}",
+            flush=True,
+        )
 
 
 def main():
@@ -61,4 +80,5 @@ def main():
 
 
 if __name__ == "__main__":
+    coverage()
     main()

@@ -15,7 +15,7 @@ from klx._numerics import Sum
 from klx._pytree import Range, assign, pytree, setting, static
 from klx.arms.base import Arms
 from klx.arms.laws import Bernoulli, kind_of
-from klx.environments.base import Environment, laws_in
+from klx.environments.base import Environment, as_arms, laws_in
 from klx.families import Family
 from klx.families.base import mean_within
 from klx.identification.sampling import AsPolicyDoes, RoundRobin, SamplingRule
@@ -118,7 +118,7 @@ class Method:
             raise InputError("these arms have no family of their own: give the method one")
         sampling, epsilon = self.sampling, self.epsilon if self._has_tolerance else None
         if isinstance(sampling, AsPolicyDoes):
-            sampling = AsPolicyDoes(suited(sampling.policy, arms))
+            sampling = AsPolicyDoes(suited(sampling.policy, as_arms(arms)))
         own = dataclasses.replace(self, sampling=sampling, family=family, epsilon=epsilon)
         return dataclasses.replace(own, threshold=self.threshold or own._proved_threshold(arms))
 

@@ -34,7 +34,7 @@ from klx.engines.problem import (
     run_numbers,
 )
 from klx.engines.relay import relay
-from klx.environments.base import Environment, is_changing, is_plain, laws_in, layers_of
+from klx.environments.base import Environment, as_arms, is_changing, is_plain, laws_in, layers_of
 from klx.environments.streams import Streams
 from klx.identification.method import DELTA, MAX_DRAWS, Method, MethodState
 from klx.identification.sampling import AsPolicyDoes, BothSides, LeaderOfPair
@@ -113,7 +113,7 @@ class Identified:
     def quantiles(self, levels: ArrayLike) -> np.ndarray:
         """Find the draws below which these shares of the runs lie; infinite past the cap."""
         draws = np.where(self.capped, np.inf, self.draws)
-        return np.quantile(draws, levels, method="inverted_cdf")
+        return np.quantile(draws, np.asarray(levels, float), method="inverted_cdf")
 
     def _draws(self) -> Estimate:
         return Estimate.of(jnp.where(self.capped | ~self.ok, jnp.nan, self.draws), axis=-1)
@@ -124,7 +124,9 @@ class Identified:
         time = f"{self.stopping_time:.5g} ± {self.stderr:.2g} draws"
         if capped := int(self.capped.sum()):
             time = f"over {np.mean(self.draws):.5g} draws, since {capped:,} were capped"
-        wrong = "{:.2%} wrong, in [{:.2%}, {:.2%}]".format(self.error_rate, *self.error_interval)
+        wrong = "{:.2%} wrong, in [{:.2%}, {:.2%}]".format(
+            float(self.error_rate), *self.error_interval
+        )
         return f"Identified({len(self.draws):,} runs: {time}; {wrong})"
 
 
@@ -137,7 +139,7 @@ class Task(Policy):
 
     method: Method
     delta: Array
-    max_draws: ArrayLike
+    max_draws: int | Array
 
     @property
     def threshold_text(self) -> str:
@@ -161,7 +163,7 @@ def identify(
     runs: int = 1000,
     *,
     max_draws: int = MAX_DRAWS,
-    first_run: ArrayLike = 0,
+    first_run: int | Array = 0,
 ) -> Identified:
     """Play independent runs of a method, each until it names the best arm.
 
@@ -195,7 +197,7 @@ def identify(
     for line in warnings_before(task, arms):
         warnings.warn(f"this method {line}", stacklevel=2)
     shared = task, arms, key, is_precise(task, arms, int(max_draws))
-    outcomes = over_runs(_play_rows, shared, run_ids, _RELAYS * _lanes(task, arms))
+    outcomes = over_runs(_play_rows, shared, jnp.asarray(run_ids), _RELAYS * _lanes(task, arms))
     result = Identified(*outcomes, task.delta)
     if not is_traced(result):
         if not np.all(result.ok):
@@ -221,7 +223,7 @@ def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws:
     check_numbers((method, arms))
     task = Task(method := method.suited_to(arms), DELTA.check(delta, "delta"), most)
     check_precision(task, arms, most)
-    require_family_fits(family := as_family(method.family), arms)
+    require_family_fits(family := as_family(method.family), as_arms(arms))
     if method.best >= len(arms):
         raise InputError(f"naming {method.best} of {len(arms)} arms leaves none out")
     if method.epsilon is not None and not is_traced((method.epsilon, family)):
@@ -250,13 +252,14 @@ def warnings_before(task: Task, arms: Arms | Environment) -> list[str]:
     if own := [type(x).__name__ for x in layers_of(arms) if type(x) not in _FAITHFUL]:
         return [f"{start} needs the arms' own rewards, and klx cannot tell what {own[0]} passes on"]
     # A proof holds for any law whose cumulant is below the family's at the same mean.
-    family, known, (low, high) = method.family, law_of(law), law.support
+    family, known = method.family, law_of(law)
     natural = known.natural_family if known else law.family if kind_of(law) else None
     if same_family(family, natural) or type(family) is families.Bernoulli:
         return []
     # By Hoeffding's lemma, this variance covers any bounded rewards.
-    is_normal = isinstance(natural, families.Gaussian)
-    variance = np.max(natural.variance) if is_normal else (high - low) ** 2 / 4
+    variance = np.ptp(law.support) ** 2 / 4
+    if isinstance(natural, families.Gaussian):
+        variance = np.max(natural.variance)
     if type(family) is families.Gaussian and family.variance >= variance * (1 - 1e-6):
         return []
     remedy = f", as with family=gaussian:variance={variance:.7g}" if variance < np.inf else ""
@@ -307,7 +310,9 @@ def _lanes(task: Task, arms: Arms | Environment) -> int:
     return lanes_for(6 * len(arms), room=state_size(task, arms))
 
 
-def _play_rows(shared: tuple[Task, Arms | Environment, Array, Array], run_ids: Array) -> Outcomes:
+def _play_rows(
+    shared: tuple[Task, Arms | Environment, Array, Array | bool], run_ids: Array
+) -> Outcomes:
     task, arms, key, is_precise = shared
     outcomes = play_block(task, arms, key, task.max_draws, run_ids)
     return outcomes._replace(ok=outcomes.ok & is_precise)
@@ -315,7 +320,7 @@ def _play_rows(shared: tuple[Task, Arms | Environment, Array, Array], run_ids: A
 
 def _decide(
     task: Task, environment: Environment, streams: Streams, run: Run, t: Array
-) -> tuple[Run, Array, Array, tuple[Array, Array, Array]]:
+) -> tuple[Run, Array, Array, tuple[Array, ...]]:
     """Test one run, and choose its next arms. Also say whether it is over, and with what result."""
     method, width, at_once = task.method, environment.width, is_plain(environment)
     pulls = run.state.pulls if at_once else environment.account(run.world).pulls
@@ -339,15 +344,14 @@ def _decide(
 
 @tolerant
 def play_block(
-    task: Task, arms: Arms | Environment, key: Array, max_draws: ArrayLike, run_ids: Array
+    task: Task, arms: Arms | Environment, key: Array, max_draws: int | Array, run_ids: Array
 ) -> Outcomes:
     """Play these runs, each until it stops. All the arguments may be traced."""
-    task, method, count = dataclasses.replace(task, max_draws=max_draws), task.method, len(arms)
+    method, count = task.method, len(arms)
     # Whole rounds of two draws make a step, which spares the second draw all that a test needs.
     if in_pairs := is_plain(arms) and type(method.sampling) is BothSides:
-        task = dataclasses.replace(
-            task, method=dataclasses.replace(method, sampling=LeaderOfPair())
-        )
+        method = dataclasses.replace(method, sampling=LeaderOfPair())
+    task = Task(method, task.delta, max_draws)
 
     def start(block: Block) -> tuple[Run, Array]:
         runs, t = start_runs(block), jnp.zeros(block.lanes, jnp.int32)
@@ -371,7 +375,7 @@ def play_block(
         slack = 0 if method.epsilon is None else method.epsilon + 2 * jnp.spacing(abs(last))
         return (named & (means < last - slack)).any(), environment._keeps_rules()
 
-    block = Block.of(Problem(task, arms, key, run_ids, None, max_draws))
+    block = Block.of(Problem(task, arms, key, run_ids, jnp.array([max_draws]), max_draws))
     # An environment's own draws are kept apart from those that break the ties of a test.
     block = block._replace(streams=dataclasses.replace(block.streams, depth=1))
     named, pulls, stopped, ok = relay(block, start, step, _lanes(task, arms))

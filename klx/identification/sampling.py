@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from klx._capabilities import offered
 from klx._kernels import sampling
 from klx._kernels.over_arms import (
     argmax_by_word,
@@ -131,7 +132,8 @@ class AsPolicyDoes(SamplingRule[object]):
         state = self.policy.at_round(memory, t, evidence.drawn.astype(jnp.int32))
         if count == 1:
             return memory, jnp.asarray(call_with_key(self.policy.select, state, key))[None]
-        return memory, call_with_key(lambda key: self.policy.select_several(state, key, count), key)
+        select_several = offered(self.policy, "select_several")
+        return memory, call_with_key(lambda key: select_several(state, key, count), key)
 
 
 @pytree
@@ -255,8 +257,8 @@ class ThompsonTopTwo(SamplingRule):
 
     def choose(self, memory: object, evidence: Evidence, standing: Standing, key: Array) -> Choice:
         sums = Sum(evidence.n * evidence.mean, 0 * evidence.n)
-        counts = {"pulls": evidence.n.astype(jnp.int32), "sums": sums}
-        statistics = dataclasses.replace(Statistics.empty(len(evidence.n), 0), **counts)
+        empty, pulls = Statistics.empty(len(evidence.n), 0), evidence.n.astype(jnp.int32)
+        statistics = dataclasses.replace(empty, pulls=pulls, sums=sums)
         draws = posterior_draws(evidence.family, statistics, key)
         leader = argmax_by_word(draws, random_words(key, sampling.SPARE)[0])
         return memory, _one_of_two(leader, evidence.against(leader), key)

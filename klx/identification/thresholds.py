@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import as_floats, is_traced, quote, require
+from klx._checks import Floats, as_floats, is_traced, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import as_pytree, pytree, static
@@ -31,7 +31,7 @@ FOR_LUCB = f"{_Z} + log{_Z}"
 class Threshold:
     """What `threshold` returns."""
 
-    constants: dict[str, ArrayLike]
+    constants: dict[str, Floats]
     text: str = static()
     tree: Expression = static()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +59,7 @@ def tail(
     key: Array,
     horizon: int,
     runs: int = 20_000,
-    above: ArrayLike = (),
+    above: ArrayLike | Sequence[float] = (),
     *,
     progress: Progress | None = None,
 ) -> Tail:
@@ -96,13 +97,13 @@ def tail(
     require_host("tail", (policy, arms, key, above))
     key = check_key(key)
     found = estimate(policy, arms, key, *admit(policy, arms, horizon, runs, above), progress)
-    for doubt in warnings_after(found.above, found.chance, found.effective_runs):
-        warnings.warn(doubt, stacklevel=2)
+    for line in warnings_after(found.above, found.chance, found.effective_runs):
+        warnings.warn(line, stacklevel=2)
     return found
 
 
 def admit(
-    policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int, above: ArrayLike
+    policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int, above: object
 ) -> tuple[int, int, np.ndarray]:
     """Validate the problem, and return its horizon, runs and levels; or raise."""
     horizon = check_problem(policy, arms, horizon)
@@ -119,9 +120,8 @@ def warnings_after(above: np.ndarray, chance: np.ndarray, effective_runs: np.nda
     return [
         f"too few runs had a regret above {level:g} for its chance to be known "
         f"({count:.0f} effective runs, of the {ENOUGH} needed): add runs"
-        for level, count in zip(
-            above[np.isnan(chance)], effective_runs[np.isnan(chance)], strict=True
-        )
+        for level, x, count in zip(above, chance, effective_runs, strict=True)
+        if np.isnan(x)
     ]
 
 
@@ -138,29 +138,22 @@ def estimate(
     tilts = tilts_of(arms, horizon)
     bars, possible = _bars(arms, tilts.means, horizon, above)
     size = min(runs // 10, _LARGEST_BATCH, _MOST_RATIOS // tilts.theta.size)
-    problem = Problem(policy, arms, key, None, None, horizon)
+    problem = Problem(policy, arms, key, np.arange(size), np.array([horizon]), horizon)
     plays = horizon * as_environment(arms).width
     guesses = [mixture.first_guess(tilts, x / plays) for x in (*bars[possible], 0)]
     shares, regrets, weights = np.stack(guesses), [], []
     pilots: list[Runs] = []
     for first in range(0, runs, size):
         # Every batch has one size, so that one program plays them all.
-        batch = problem._replace(run_ids=np.arange(first, first + size, dtype=np.int32))
-        played = play(batch, tilts, mixture.in_grains(shares))
+        run_ids = np.arange(first, first + size, dtype=np.int32)
+        played = play(problem, run_ids, tilts, mixture.in_grains(shares))
         if len(pilots) < _PILOTS:
             pilots.append(played)
             pooled = Runs(*map(np.concatenate, zip(*pilots, strict=True)))
             centre = np.average(pooled.regret, weights=pooled.weight)
-            worths = [
-                *(_beyond(pooled.regret, x) for x in bars[possible]),
-                abs(pooled.regret - centre),
-            ]
-            shares = np.stack(
-                [
-                    mixture.fitted(tilts, guess, pooled, worth)
-                    for guess, worth in zip(guesses, worths, strict=True)
-                ]
-            )
+            worths = [_beyond(pooled.regret, x) for x in bars[possible]]
+            aims = zip(guesses, [*worths, abs(pooled.regret - centre)], strict=True)
+            shares = np.stack([mixture.fitted(tilts, x, pooled, worth) for x, worth in aims])
         else:
             regrets.append(played.regret[: runs - first])
             weights.append(played.weight[: runs - first])
@@ -170,8 +163,11 @@ def estimate(
     regret, weight = np.concatenate(regrets), np.concatenate(weights)
     chance, stderr, count = np.zeros(len(above)), np.zeros(len(above)), np.full(len(above), np.inf)
     for level in np.flatnonzero(possible):
-        count[level] = mixture.effective(terms := weight * (regret > bars[level]))
-        chance[level], stderr[level] = _mean_of(terms) if count[level] >= ENOUGH else (np.nan,) * 2
+        terms = np.sort(weight * (regret > bars[level]))
+        count[level], (mean, error) = mixture.effective(terms), _mean_of(terms)
+        # One heavy run widens the error. To void the chance for it would keep only the low ones.
+        is_known = max(count[level], mixture.effective(terms[:-1])) >= ENOUGH and error < mean
+        chance[level], stderr[level] = (mean, error) if is_known else (np.nan, np.nan)
     # The weights have the mean 1, so taking the pilots' mean out first adds no bias.
     rest, error = _mean_of(weight * (regret - centre))
     return Tail(above, np.minimum(chance, 1), stderr, count, float(centre + rest), error)
@@ -185,9 +181,8 @@ def _mean_of(terms: np.ndarray) -> tuple[float, float]:
     """
     mean, stderr = Estimate.of(terms)
     squares = ((terms - mean) / (stderr or 1)) ** 2
-    return float(mean), float(
-        stderr * (1 + squares.std() / (squares.mean() or 1) / len(terms) ** 0.5)
-    )
+    allowance = squares.std() / (squares.mean() or 1) / len(terms) ** 0.5
+    return float(mean), float(stderr * (1 + allowance))
 
 
 def _bars(
@@ -197,9 +192,8 @@ def _bars(
     environment, gaps = as_environment(arms), np.diff(np.unique(means))
     is_fixed = not is_changing(arms) and not is_prior(laws_in(arms)[0])
     # Each pull of a worse arm adds the rounding of its gap.
-    pulls = np.minimum(
-        above / gaps.min(initial=np.inf) if is_fixed else np.inf, horizon * environment.width
-    )
+    most = horizon * environment.width
+    pulls = np.minimum(above / gaps.min(initial=np.inf), most) if is_fixed else most
     bars = above + jnp.finfo(jnp.result_type(float)).eps * (abs(means).max() * pulls + 4 * above)
     is_bounded = is_fixed or np.isfinite(environment.support).all()
     return bars, bars < (environment.largest_gap * horizon if is_bounded else np.inf)

@@ -1,8 +1,9 @@
 """Play runs whose sources of chance are tilted, and find each tilt's likelihood ratio."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from klx._checks import Floats
 from klx._errors import InputError
 from klx._kernels.over_arms import entry, in_turn, is_arm, once, total
 from klx._numerics import Sum, tolerant
@@ -30,10 +32,20 @@ from klx.tails.tilts import PICK_THETAS, Tilts
 
 # How many times a policy that draws is asked for each choice.
 _ANSWERS = 8
+_Arrays = tuple[Array, ...]
+
+
+class _Luck(NamedTuple):
+    """The tilt that each source of chance follows in one run."""
+
+    theta: Array
+    lengths: Array
+    laws: Arms | None  # the tilted laws, unless they change
 
 
 class _World(NamedTuple):
     inner: object
+    luck: _Luck
     counts: Array  # of each arm's rewards
     sums: Sum  # of those rewards less their means
     ratios: Array | None  # (tilts, arms), added up round by round if the means change
@@ -51,36 +63,51 @@ class _Supplied(Streams):
 
 @pytree
 class _Tilted(Environment):
-    """One run's environment, in which each arm's first rewards follow the tilt that it drew."""
+    """Each run draws an aim, and a tilt for each source. An arm's first rewards follow its tilt."""
 
     arms: Environment
     tilts: Tilts
-    theta: Array  # (sources,)
-    lengths: Array  # (sources,)
-    tilted: Arms | None  # the tilted laws, unless they change
+    aims: Floats  # the running sums of `aim_grains`
+    shares: Floats  # (1 + aims, sources, tilts), running sums too
 
-    def law_at(self, t: Array) -> Arms:
-        return self.tilts.groups.centres if self.tilts.groups else tiltable(self.arms_at(t))
+    def law_at(self, t: Array | int) -> Arms:
+        own = self.arms_at(jnp.int32(t))
+        return self.tilts.groups.centres if self.tilts.groups else cast(Arms, tiltable(own))
 
-    def tilted_at(self, t: Array) -> Arms:
-        return self.tilted or (law := self.law_at(t)).tilted(_finite(law, self.theta[:-1])[0])
+    def tilted_at(self, t: Array | int, theta: Array) -> Arms:
+        return (law := self.law_at(t)).tilted(_finite(law, theta[:-1])[0])
+
+    def ranked(self) -> Array:
+        """List the sources in the order of the shares: the best arm first, and the pick last."""
+        return jnp.append(jnp.argsort(-self.arms_at(jnp.int32(0)).means), len(self))
 
     def reset(self, streams: Streams) -> _World:
-        ratios = jnp.zeros_like(self.tilts.theta[:, :-1]) if is_changing(self.arms) else None
-        return _World(
-            self.arms.reset(streams), jnp.zeros(len(self), int), Sum.zeros((len(self),)), ratios
-        )
+        def drawn(ends: Floats, number: ArrayLike) -> Array:
+            word = random_words(streams.for_reward(len(self), number))[0]
+            return jnp.sum(ends <= (word % GRAIN).astype(jnp.int32))
+
+        sources, tilts, changes = jnp.arange(len(self) + 1), self.tilts, is_changing(self.arms)
+        by_rank = jax.vmap(drawn)(self.shares[drawn(self.aims, len(sources))], sources)
+        own = by_rank[jnp.argsort(self.ranked())]
+        theta, lengths = jnp.asarray(tilts.theta)[own, sources], tilts.lengths[tilts.place[own]]
+        luck = _Luck(theta, jnp.asarray(lengths), None if changes else self.tilted_at(0, theta))
+        ratios = jnp.zeros_like(tilts.theta[:, :-1]) if changes else None
+        counts = jnp.zeros(len(self), jnp.int32)
+        return _World(self.arms.reset(streams), luck, counts, Sum.zeros(counts.shape), ratios)
 
     def account(self, world: _World) -> Account:
         return self.arms.account(world.inner)
 
     def step(self, world: _World, arm: Array, streams: Streams) -> tuple[_World, Feedback]:
-        own, law, tilted = (f(streams.t) for f in (self.arms_at, self.law_at, self.tilted_at))
+        own, law, luck = self.arms_at(jnp.int32(streams.t)), self.law_at(streams.t), world.luck
+        tilted = luck.laws or self.tilted_at(streams.t, luck.theta)
         pulls, counts, groups = self.account(world).pulls, world.counts, self.tilts.groups
 
         def draw(deviations: Array, arm: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-            k, is_early = entry(pulls, arm), entry(counts < self.lengths[:-1], arm)
-            x = once(jnp.where(is_early, *(streams.reward(y, arm, k) for y in (tilted, law))))
+            k, is_early = entry(pulls, arm), entry(counts < luck.lengths[:-1], arm)
+            x = once(
+                jnp.where(is_early, streams.reward(tilted, arm, k), streams.reward(law, arm, k))
+            )
             deviations = jnp.where(is_arm(arm, pulls), x - entry(law.means, arm), deviations)
             return deviations, (arm, k, groups.member(streams, arm, k, x) if groups else x)
 
@@ -101,33 +128,27 @@ class _Tilted(Environment):
             theta, psi = _finite(law, self.tilts.theta[:, :-1])
             is_tilted = is_paid & (counts < self.tilts.lengths[self.tilts.place, None])
             ratios += jnp.where(is_tilted, theta * deviations - psi, 0)
-        return _World(inner, counts + is_paid, world.sums.add(deviations, is_paid), ratios), news
+        sums = world.sums.add(deviations, is_paid)
+        return _World(inner, luck, counts + is_paid, sums, ratios), news
 
 
-def _finite(law: Arms, theta: Array) -> tuple[Array, Array]:
+def _finite(law: Arms, theta: Floats) -> tuple[Array, Array]:
     """Return θ and its cumulant; or zeros, where this run's law has no such tilt."""
     is_finite = jnp.isfinite(psi := law.cumulant(theta))
     return jnp.where(is_finite, theta, 0), jnp.where(is_finite, psi, 0)
 
 
-def _ranks(environment: Environment) -> Array:
-    """List the sources in the order of the mixture's shares: the best arm first, the pick last."""
-    return jnp.append(jnp.argsort(-environment.arms_at(jnp.int32(0)).means), len(environment))
-
-
 def _pick(block: Block, runs: Run, t: Array) -> tuple[Array, Array]:
     """Pick one of the policy's answers in each lane, and give each shift's log ratio for that."""
 
-    def answer(
-        number: Array, policy: Policy, environment: _Tilted, streams: Streams, run: Run
-    ) -> tuple[Array, ...]:
-        key = streams.for_reward(len(environment) + 1 + number, t)
-        arm, means = choice(policy, environment, run, t, key), environment.arms_at(t).means
+    def answer(i: Array, policy: Policy, arms: _Tilted, streams: Streams, run: Run) -> _Arrays:
+        key = streams.for_reward(len(arms) + 1 + i, t)
+        arm, means = choice(policy, arms, run, t, key), arms.arms_at(t).means
         return arm, total(jax.vmap(entry, (None, 0))(means, jnp.atleast_1d(arm)))
 
     arms, worths = lax.map(lambda i: block.each(partial(answer, i), runs), jnp.arange(_ANSWERS))
-    is_better, tilted = worths > worths.min(0), block.environment
-    share, odds = is_better.mean(0, float), jnp.exp(tilted.theta[-1] * (t < tilted.lengths[-1]))
+    is_better, luck = worths > worths.min(0), runs.world.luck
+    share, odds = is_better.mean(0, float), jnp.exp(luck.theta[-1] * (t < luck.lengths[-1]))
     u = block.each(lambda _, __, streams: uniform(streams.for_round(t)))
     takes_better = once(u * (1 - share + share * odds) < share * odds)
     # The answers are independent, so the first of a kind is as good as a random one.
@@ -139,28 +160,14 @@ def _pick(block: Block, runs: Run, t: Array) -> tuple[Array, Array]:
 
 
 @tolerant
-def _play_rows(shared: tuple[Problem, Tilts, Array, Array], run_ids: Array) -> tuple[Array, ...]:
+def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) -> _Arrays:
     """Return each run's regret, its ratios and the log of their scale, and whether it is sound."""
     problem, tilts, aims, shares = shared
     block = Block.of(problem._replace(run_ids=run_ids))
-    lengths = jnp.where(tilts.shift == 0, 0, tilts.lengths[tilts.place])
-
-    def draw_tilts(_: Policy, environment: Environment, streams: Streams) -> tuple[object, ...]:
-        def drawn(ends: Array, number: Array) -> Array:
-            word = random_words(streams.for_reward(len(environment), number))[0]
-            return (ends <= (word % GRAIN).astype(jnp.int32)).sum()
-
-        sources = jnp.arange(len(environment) + 1)
-        own = jax.vmap(drawn)(shares[drawn(aims, len(sources))], sources)[
-            jnp.argsort(_ranks(environment))
-        ]
-        run = _Tilted(environment, tilts, tilts.theta[own, sources], lengths[own], None)
-        return run.theta, run.lengths, None if is_changing(environment) else run.tilted_at(0)
-
-    block = block._replace(
-        environment=_Tilted(block.environment, tilts, *block.each(draw_tilts)),
-        environment_axis=_Tilted(block.environment_axis, None, -1, -1, -1),
-    )
+    tilted = _Tilted(block.environment, tilts, aims, shares)
+    # Of the wrapper's fields, only the environment may differ between lanes.
+    axes = dataclasses.replace(jax.tree.map(lambda _: None, tilted), arms=block.environment_axis)
+    block = block._replace(environment=tilted, environment_axis=axes)
 
     def one_round(t: Array, now: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
         (runs, first_sums, picks), arm = now, None
@@ -172,35 +179,31 @@ def _play_rows(shared: tuple[Problem, Tilts, Array, Array], run_ids: Array) -> t
         is_early = runs.world.counts <= tilts.lengths[:, None, None]
         return runs, jnp.where(is_early, runs.world.sums.total, first_sums), picks
 
-    def read(
-        _: Policy, environment: _Tilted, __: Streams, run: Run, first_sums: Array, picks: Array
-    ) -> tuple[Array, ...]:
+    def read(_: Policy, arms: _Tilted, __: Streams, run: Run, sums: Array, picks: Array) -> _Arrays:
         if (ratios := run.world.ratios) is None:
-            theta, psi = _finite(environment.law_at(0), tilts.theta[:, :-1])
-            counts = jnp.minimum(run.world.counts, lengths[:, None])
-            ratios = theta * first_sums[tilts.place] - psi * counts
-        ratios, account = jnp.c_[ratios, jnp.append(0, picks)], environment.account(run.world)
-        ok = run.ok & jnp.isfinite(account.realised_regret) & environment.arms._keeps_rules()
+            theta, psi = _finite(arms.law_at(0), tilts.theta[:, :-1])
+            counts = jnp.minimum(run.world.counts, tilts.lengths[tilts.place, None])
+            ratios = theta * sums[tilts.place] - psi * counts
+        ratios, account = jnp.c_[ratios, jnp.append(0, picks)], arms.account(run.world)
+        ok = run.ok & jnp.isfinite(account.realised_regret) & arms._keeps_rules()
         scaled = jnp.exp(jnp.maximum(ratios - (top := ratios.max(0)), -60)).astype(np.float32)
-        return account.regret, scaled.T[_ranks(environment)], top.sum(), ok
+        return account.regret, scaled.T[arms.ranked()], top.sum(), ok
 
-    zeros = (
-        jnp.zeros((len(tilts.lengths), len(x), block.lanes)) for x in (problem.arms, PICK_THETAS)
-    )
-    last = lax.fori_loop(jnp.int32(0), block.horizon, one_round, (start_runs(block), *zeros))
-    results = block.each(read, *last)
-    return tuple(jnp.moveaxis(x, -1, 0) for x in results)
+    shape = len(tilts.lengths), len(problem.arms), block.lanes
+    first = start_runs(block), jnp.zeros(shape), jnp.zeros((shape[0], len(PICK_THETAS), shape[2]))
+    last = lax.fori_loop(jnp.int32(0), block.horizon, one_round, first)
+    return tuple(jnp.moveaxis(x, -1, 0) for x in block.each(read, *last))
 
 
-def play(problem: Problem, tilts: Tilts, grains: np.ndarray) -> Runs:
-    """Play the problem's runs, under the mixture with these shares (aims, sources, tilts)."""
+def play(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray) -> Runs:
+    """Play these runs, under the mixture with these shares (aims, sources, tilts)."""
     natural = np.broadcast_to(GRAIN * (tilts.shift == 0), (1, *grains.shape[1:]))
     shares = np.concatenate([natural, grains]).cumsum(-1).astype(np.int32)
     aims = aim_grains(len(grains)).cumsum().astype(np.int32)
-    shared = problem._replace(run_ids=None), tilts, aims, shares
+    shared: tuple[Problem, Tilts, Floats, Floats] = problem, tilts, aims, shares
     lanes = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
     regret, ratios, scale, ok = jax.device_get(
-        over_runs(_play_rows, shared, problem.run_ids, lanes)
+        over_runs(_play_rows, shared, jnp.asarray(run_ids), lanes)
     )
     if not ok.all():
         raise InputError("a run met a NaN in an index or a reward, or an arm that does not exist")

@@ -9,7 +9,7 @@ multiplies the chance of each answer but the worst by exp(θ). The arms and this
 *sources* of chance.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -111,7 +111,7 @@ def tilts_of(arms: Arms | Environment, horizon: int) -> Tilts:
     place = np.r_[0, np.arange(len(lengths)).repeat(len(SHIFTS))]
     shift = np.r_[0, np.tile(SHIFTS, len(lengths))]
     examples, groups = tilted_part(arms)
-    laws = [groups.centres if groups else tiltable(example) for example in examples]
+    laws = [groups.centres if groups else cast(Arms, tiltable(example)) for example in examples]
     theta = np.median([_thetas(law, shift, lengths[place]) for law in laws], axis=0)
     theta = np.c_[theta, np.r_[0, np.tile(PICK_THETAS, len(lengths))]]
     means = np.median([-np.sort(-np.asarray(example.means, float)) for example in examples], axis=0)

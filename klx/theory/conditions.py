@@ -18,7 +18,7 @@ from klx.policies.base import require_family_fits
 from klx.policies.optimistic import as_family
 
 
-def checked(value: ArrayLike, what: str, holds: Callable[[Floats], ArrayLike], rule: str) -> Array:
+def checked(value: object, what: str, holds: Callable[[Floats], ArrayLike], rule: str) -> Array:
     """Return numbers as a JAX array, if they pass a test that NumPy and JAX can both run."""
     value = as_floats(value, what)
     passes = holds(value)
@@ -38,11 +38,13 @@ def positive(value: ArrayLike, what: str) -> Array:
     return checked(value, what, lambda x: (x > 0) & (x < math.inf), "be positive and finite")
 
 
-def mean_of(family: Family, value: ArrayLike, what: str = "a mean") -> Array:
+def mean_of(family: Family, value: object, what: str = "a mean") -> Array:
     """Check that numbers are means of the family."""
     low, high = family.mean_range
     rule = f"lie in the range of the {type(family).__name__} family"
-    return checked(value, what, lambda x: (low <= x) & (x <= high) & (abs(x) < math.inf), rule)
+    return checked(
+        value, what, lambda x: (low <= x) & (x <= high) & (x > -math.inf) & (x < math.inf), rule
+    )
 
 
 def means_and_gaps(arms: Arms) -> tuple[Array, Array]:
@@ -90,6 +92,5 @@ def gap_over(gaps: Array, divergences: Array) -> Array:
 
 def same_family(one: Family | None, other: Family | None) -> bool:
     """Say whether two families are of one class, with the same numbers up to float32's rounding."""
-    (numbers, form), (other_numbers, other_form) = map(jax.tree.flatten, (one, other))
-    pairs = zip(numbers, other_numbers, strict=True)
-    return form == other_form and all(np.allclose(x, y, 1e-6, 0) for x, y in pairs)
+    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    return type(one) is type(other) and all(np.allclose(x, y, 1e-6, 0) for x, y in pairs)

@@ -96,9 +96,9 @@ def burnetas_katehakis(arms: Arms) -> Array:
     low, high = arms.support
     # Arms that always pay the same have no gaps, whatever the range.
     own = ((low < 0) | (high > 1)) & (low < high)
-    low, width = jnp.where(own, low, 0), jnp.where(own, high - low, 1)
-    unit = jnp.clip((values - low) / width, 0, 1)
-    return gap_over(gaps, kinf(unit, weights, (means.max() - low) / width))
+    start, width = jnp.where(own, low, 0), jnp.where(own, high - low, 1)
+    unit = jnp.clip((values - start) / width, 0, 1)
+    return gap_over(gaps, kinf(unit, weights, (means.max() - start) / width))
 
 
 def named_bound(arms: Arms | Environment) -> tuple[str, float] | None:
@@ -106,7 +106,7 @@ def named_bound(arms: Arms | Environment) -> tuple[str, float] | None:
     # A policy that learns late can do no better than one that learns at once.
     arms, plays = without_lateness(arms), 1
     if type(arms) is MultiplePlays:
-        arms, plays = arms.arms, arms.plays
+        plays, arms = arms.width, arms.arms
     if (law := law_of(arms)) is None:
         return None
     with jax.enable_x64():

@@ -69,11 +69,12 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
 def exponent_of(policy: AnyPolicy, arms: Arms | Environment) -> float:
     """Return the exponent if the policy is kl-UCB with the arms' own kl and g = c log t; or NaN."""
     index = kl_index_of(policy)
-    if not (index and law_of(arms) and same_family(index.family, arms.family)) or index.unit:
+    if not (index and isinstance(arms, Arms) and same_family(index.family, arms.family)):
         return math.nan
     t = np.geomspace(2, 1e30, 100)
     factors = jax.vmap(lambda t: evaluate(index.g, t, 1, 1, len(arms)))(t) / np.log(t)
-    if not dependencies(index.g) <= {"t", "K"} or not np.allclose(factors, factors[0], 1e-5, 0):
+    is_log_t = dependencies(index.g) <= {"t", "K"} and np.allclose(factors, factors[0], 1e-5, 0)
+    if index.unit or not is_log_t or law_of(arms) is None:
         return math.nan
     try:
         rank = 1 + int(np.sum(arms.means == np.max(arms.means)))

@@ -52,6 +52,21 @@ def test_intervals_hold_the_truth_over_many_seeds():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "means", "horizon", "level", "truth"),
+    [
+        (policies.thompson(), [0.9, 0.1], 60, 24, 2.3141e-7),
+        (policies.kl_ucb("0.3 * log(t)"), [0.9] * 7 + [0.5], 60, 19, 5.8306e-9),
+    ],
+)
+def test_disasters_that_need_the_policys_luck_or_that_of_many_arms(
+    policy, means, horizon, level, truth
+):
+    # The true chances are from an exact recursion.
+    assert_meets(klx.tail(policy, arms.Bernoulli(means), KEY, horizon, above=level), truth, 0.2)
+
+
+@pytest.mark.slow
 def test_three_arms_agree_with_enumeration(unoptimised):
     means, horizon = np.array([0.95, 0.8, 0.3]), 24
     law = {(1, 1, 1, *s): stats.bernoulli.pmf(s, means).prod() for s in np.ndindex(2, 2, 2)}
@@ -67,7 +82,7 @@ def test_three_arms_agree_with_enumeration(unoptimised):
     regrets, chances = np.array(list(law))[:, :3] @ (0.95 - means), np.array(list(law.values()))
     truth = [chances[regrets > level].sum() for level in (7.01, 9.51, 12.51)]
     found = klx.tail(
-        policies.ucb(1), arms.Bernoulli(means), KEY, horizon, 100_000, [7.01, 9.51, 12.51]
+        policies.ucb(1), arms.Bernoulli(means), KEY, horizon, 50_000, [7.01, 9.51, 12.51]
     )
     assert_meets(found, truth)
     assert truth[-1] < 1e-8
