@@ -110,7 +110,7 @@ class Pictures:
             z = clear.sel(at).transpose(up, across).values
             plots.heat_map(x, y, z, label=title, log_x=log_x, log_y=log_y, ax=ax)
             # One colour scale, so that the panels can be compared.
-            ax.collections[0].set_clim(mean.min(), mean.max())
+            ax.collections[0].set_clim(float(mean.min()), float(mean.max()))
             _tick_each(ax.xaxis, x)
             _tick_each(ax.yaxis, y)
             label(ax, across, up, place(pandas.Series(at), dims))
@@ -133,9 +133,9 @@ class Pictures:
         if name := self.result.attrs.get("line_at_one"):
             for ax in of_means:
                 bound(ax, np.asarray(ax.lines[0].get_xdata())[[0, -1]], [1, 1], name)
-        lines = {}
+        drawn = [line for ax in figure.axes for line in named_lines(ax)]
+        lines = {(line.get_label(), pattern_of(line)): line for line in drawn}
         for ax in figure.axes:
-            lines |= {(line.get_label(), pattern_of(line)): line for line in named_lines(ax)}
             if own := ax.get_legend():
                 own.remove()
         legend_below(figure, list(lines.values()), int(figure.get_figwidth() / _LEGEND_COLUMN))
@@ -189,7 +189,8 @@ def _add_intervals(
 ) -> None:
     """Draw the interval of each value, and the limit on it."""
     for key, rows in lines.items() if panel.interval else ():
-        ax.vlines(x, *_along(rows, name, x, *panel.interval or ()), color=colour_of(ax, key))
+        low, high = _along(rows, name, x, *panel.interval or ())
+        ax.vlines(x, low, high, color=colour_of(ax, key))
     if panel.limit:
         (limit,), order = _along(next(iter(lines.values())), name, x, panel.limit), np.argsort(x)
         ax.plot(x[order], limit[order], ":", color=INK, linewidth=1.2)

@@ -131,10 +131,10 @@ def _ucrl_games(
 ) -> Iterator[pd.DataFrame]:
     runs, horizon = (4, 10**6) if quick else (50, 10**7)
     # The shorter games keep as many times as the long one, and so share its compilation.
-    shares = [10 ** (-step / 8) for step in range(32, -1, -1)]
+    shares = 10 ** (np.arange(-32, 1) / 8)
     games = [("time", 1.0, horizon), *(("scale", scale, horizon // 10) for scale in _UCRL_SCALES)]
     for against, scale, steps in games:
-        at = [round(share * steps) for share in shares]
+        at = np.round(shares * steps).astype(int)
         out = mdp.simulate(make(scale), world, key_of(0), steps, runs, at)
         columns = {"time": out.times, "regret": out.mean_regret, "stderr": out.stderr}
         table = pd.DataFrame(jax.device_get(columns))

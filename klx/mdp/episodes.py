@@ -119,11 +119,13 @@ def play(
     return Result(jnp.asarray(times, jnp.int32), visits, regret, realised, episodes, ok.all())
 
 
-def _play(shared: tuple[UCRL, Tabular, Array, Array, Array], run_ids: Array) -> tuple[Array, ...]:
+def _play(
+    shared: tuple[UCRL, Tabular, Array, np.ndarray, np.ndarray], run_ids: Array
+) -> tuple[Array, ...]:
     learner, world, key, times, times_of_visits = no_gradient(shared)
 
     def one_run(run_id: Array) -> tuple[Array, ...]:
-        return _run(learner, world, jax.random.fold_in(key, run_id), times)
+        return _run(learner, world, jax.random.fold_in(key, run_id), jnp.asarray(times))
 
     # Runs in lockstep wait for each other's episodes, which only an accelerator's width repays.
     together = None if jax.default_backend() == "cpu" else len(run_ids)

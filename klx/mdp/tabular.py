@@ -73,7 +73,7 @@ class Tabular:
 
 
 def _checked_transitions(transitions: ArrayLike) -> np.ndarray:
-    p = as_floats(transitions, "transitions")
+    p = np.asarray(as_floats(transitions, "transitions"))
     if p.ndim != 3 or p.shape[0] != p.shape[2] or not p.size:
         raise InputError(f"transitions must have shape (states, actions, states), not {p.shape}")
     if p.size > _MOST_TRANSITIONS:
