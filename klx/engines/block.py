@@ -59,7 +59,9 @@ class Block(NamedTuple):
             return block
 
         def tilt(_: Policy, environment: Environment, streams: Streams, *luck: Array) -> Streams:
-            tilted = Tilted(jnp.int32(luck[0]), tiltable(laws_in(environment)[0]).tilted(luck[1]))
+            law = tiltable(laws_in(environment)[0])
+            assert law is not None
+            tilted = Tilted(jnp.int32(luck[0]), law.tilted(luck[1]))
             return dataclasses.replace(streams, tilted=tilted)
 
         return block._replace(streams=no_gradient(block.each(tilt, luck.length, luck.theta.T)))

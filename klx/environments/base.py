@@ -272,7 +272,7 @@ class Environment:
             t, name = times[is_sound.argmin()], type(self.arms).__name__
             raise InputError(f"at t = {t} the changing means are out of range for {name} arms")
         for cause, is_spoilt in limits.items():
-            if is_spoilt.all() and jnp.result_type(float) == jnp.float32:
+            if np.all(is_spoilt) and jnp.result_type(float) == jnp.float32:
                 raise too_fine(cause)
 
     def _has_valid_settings(self) -> Array | bool:

@@ -262,7 +262,6 @@ def test_a_hundred_arms():
         ({"policy": policies.kl_ucb}, "call it first"),
         ({"policy": policies.kl_ucb("sqrt(20 - t)")}, "NaN at t = 21, n = 1"),
         ({"policy": scaled([1, 2])}, "one number"),
-        ({"policy": policies.index(lambda maen: maen)}, "did you mean 'mean'"),
     ],
 )
 def test_bad_input_is_refused_early(changes, cause):
@@ -287,3 +286,8 @@ def test_float32_refuses_what_it_would_distort(problem, horizon):
         klx.simulate(policies.ucb(), problem, KEY, horizon, 1)
     with jax.enable_x64():
         assert klx.engines.problem.check_problem(policies.ucb(), problem, horizon) == horizon
+
+
+def test_a_misspelt_parameter_of_an_index_is_named():
+    with pytest.raises(klx.InputError, match="parameter 'maen'"):
+        policies.index(lambda maen: maen)

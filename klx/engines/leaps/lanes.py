@@ -73,7 +73,7 @@ class Records(NamedTuple):
 
 
 def restart(
-    course: Course, lanes: Lanes | None, key: Array, runs: np.ndarray, *tilts: Any
+    course: Course, lanes: Lanes | None, key: Array, runs: np.ndarray, length: Any, means: Any
 ) -> Lanes:
     """On the host, start these runs. A lane whose number is -1 is left as it is, or else empty."""
     nothing: Any = np.zeros((len(course.arms), len(runs)))
@@ -81,7 +81,7 @@ def restart(
     firsts: Any = np.zeros((len(course.watched), len(TILT_LENGTHS), len(runs)))
     streams, stretch = _streams(key, np.maximum(runs, 0)), Stretch.empty(len(runs))
     counts = nothing, nothing, nothing + 1, zero, stretch, zero
-    new = Lanes(streams, *counts, runs >= 0, *tilts, firsts, firsts)
+    new = Lanes(streams, *counts, runs >= 0, length, means, firsts, firsts)
     return jax.tree.map(lambda x, y: np.where(runs >= 0, x, y), new, lanes or new)
 
 

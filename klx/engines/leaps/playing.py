@@ -17,7 +17,7 @@ from klx.engines.leaps.lanes import TILT_LENGTHS, Course, Lanes, Records, advanc
 from klx.engines.problem import Problem, Times, check_key, checkpoints, run_numbers
 from klx.engines.result import Result
 from klx.environments import Environment
-from klx.environments.base import regret_of
+from klx.environments.base import as_arms, regret_of
 from klx.policies.base import AnyPolicy
 
 # One width for any number of runs, so that a run is always played by the same machine code.
@@ -83,7 +83,7 @@ class Leapt(NamedTuple):
 def play(problem: Problem) -> Result:
     """Do what `leap` does, without its checks. The times may repeat."""
     pulls, rewards, *_ = play_watching(problem, np.zeros(1, np.int32))
-    means = np.asarray(problem.arms.means, float)
+    means = np.asarray(as_arms(problem.arms).means, np.float64)
     realised = problem.times * means.max() - rewards
     return Result(problem.times, pulls, regret_of(pulls, means), realised, np.True_)
 
@@ -104,7 +104,7 @@ def play_watching(problem: Problem, watched: np.ndarray) -> Leapt:
         shape, firsts = (len(block), len(kept)), (len(block), len(watched), len(TILT_LENGTHS))
         pulls = np.empty((*shape, len(arms)), np.int64)
         found = Leapt(pulls, np.empty(shape), np.empty(firsts), np.empty(firsts))
-        given = run_ids[block], lengths[block], tilted_means[block]
+        given = run_ids[block], np.asarray(lengths)[block], tilted_means[block]
         with jax.enable_x64(), jax.default_device(host):
             for ended, new in _play(jax.device_put(course), problem.key, *given):
                 found.pulls[ended], found.rewards[ended] = new.pulls[:, kept], new.rewards[:, kept]
