@@ -301,7 +301,7 @@ class Restarting(_Forgetful):
         return after._cleared(has_changed), memory
 
     def _age(self, state: ForgetfulState) -> Array:
-        return state._progress().t - state.memory[2]
+        return jnp.maximum(state._progress().t - state.memory[2], 1)
 
     def _pulls_ever(self, pulls: Array) -> None:
         """A restart owes each arm a first pull again."""

@@ -27,6 +27,7 @@ from klx.policies.statistics import Statistics, WithStatistics, failures
 
 Prior = tuple[Array, Array]
 
+_FAINT = 1e-14
 # What a prior's two numbers are, for each kind of `conjugate_prior`.
 _PRIOR_NUMBERS = {
     "beta": ("a", "b"),
@@ -225,8 +226,9 @@ class ClopperPearson(IndexPolicy):
 
     def _scores(self, state: Statistics, key: Array | None = None) -> Array:
         lost, risk = failures(state), _risk(state) ** 1.01 / 2 if self.as_in_2011 else _risk(state)
-        logit = _beta_logit(1 + state.total, jnp.where(lost == 0, 1, lost), risk)
-        return jnp.where(lost == 0, jnp.inf, logit)
+        # A discount can leave a failure too faint to solve with. The bound is then 1.
+        logit = _beta_logit(1 + state.total, jnp.where(lost < _FAINT, 1, lost), risk)
+        return jnp.where(lost < _FAINT, jnp.inf, logit)
 
     def _requirements(self) -> Requirements:
         return Requirements("CP-UCB", 0, 1)
