@@ -120,7 +120,7 @@ def play(
 
 
 def _play(
-    shared: tuple[UCRL, Tabular, Array, np.ndarray, np.ndarray], run_ids: Array
+    shared: tuple[UCRL, Tabular, Array, np.ndarray, np.ndarray], run_ids: Array | np.ndarray
 ) -> tuple[Array, ...]:
     learner, world, key, times, times_of_visits = no_gradient(shared)
 
