@@ -63,7 +63,7 @@ def draw(numbers):
         panel(ax, found, "mean regret", f"Asymptotic: {title}")
         bound = found["bound"] * np.log(found["horizons"])
         curves.bound(ax, found["horizons"], bound, "Burnetas–Katehakis constant × log T")
-    style.legend_below(figure, style.named_lines(below[0]), columns=5)
+    style.legend_below(figure, style.named_lines(below[0]), most_columns=5)
     return figure
 
 

@@ -99,7 +99,7 @@ def draw(numbers):
     curves.bound(far, list(optimum), list(optimum.values()), "Bayes-optimal")
     canvas.log_scale(far, "x")
     style.label(far, "horizon T", "Bayes regret", "At other horizons, without tuning again")
-    style.legend_below(figure, style.named_lines(far), columns=4)
+    style.legend_below(figure, style.named_lines(far), most_columns=4)
     return figure
 
 

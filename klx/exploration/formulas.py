@@ -80,7 +80,7 @@ class Formula:
         used = {name: given[name] for name in sorted(self.tree.names) if name in given}
         if missing := [name for name, value in used.items() if value is None]:
             raise InputError(f"{quote(self.text)} needs {missing[0]}: call it as g(t, n, T, K)")
-        values = {name: broadcast_floats(value)[0] for name, value in used.items()}
+        values = {name: broadcast_floats(x)[0] for name, x in used.items() if x is not None}
         if self.tree.has_sum:
             if pulls is None:
                 raise InputError(

@@ -15,6 +15,7 @@ from klx._pytree import Range
 from klx._runtime.dispatch import require_host
 from klx.arms import Arms
 from klx.engines.problem import MAX_RUNS, make_problem
+from klx.environments import Environment
 from klx.exploration.table import crowded_at_the_end
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
@@ -83,7 +84,7 @@ def _sum_over(found: splits.Splits, runs: int, t: _Span = _ALL, n: _Span = _ALL)
 
 def sensitivity_map(
     policy: AnyPolicy,
-    arms: Arms,
+    arms: Arms | Environment,
     key: Array,
     horizon: int,
     runs: int = 200_000,

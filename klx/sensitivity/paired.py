@@ -76,7 +76,7 @@ def secants(
         (mean, stderr), middles = for_each(alone, places, together // 2)
         regret = middles.mean()
     else:
-        shared = problem._replace(run_ids=None), parameters, low, high
+        shared = problem._replace(run_ids=problem.run_ids[:0]), parameters, low, high
         most = lanes_for(2 * len(problem.arms), room=2 * state_size(problem.policy, problem.arms))
         mean, stderr = mean_over_runs(_in_random_directions, shared, problem.run_ids, most)
         mean, stderr, regret = mean[:-1], stderr[:-1], mean[-1]
@@ -84,7 +84,9 @@ def secants(
     return Estimate(mean / (high - low), stderr / (high - low)), regret
 
 
-def _in_random_directions(shared: tuple[Problem, Parameters, Array, Array], runs: Array) -> Array:
+def _in_random_directions(
+    shared: tuple[Problem, Parameters, Array, Array], runs: Array | np.ndarray
+) -> Array:
     """Give, for each run, its twins' difference in each number's direction, and their mean."""
     problem, parameters, low, high = shared
 

@@ -35,7 +35,7 @@ from klx.arms import Arms
 from klx.engines.problem import Problem
 from klx.engines.registry import record_block
 from klx.engines.twins import LastSplit, Split, perturbed
-from klx.environments.base import Environment, is_plain
+from klx.environments.base import Environment, is_plain, laws_in
 from klx.environments.streams import Streams
 from klx.exploration.calling import Exploration, evaluate, reads_all_arms
 from klx.policies.base import AnyPolicy, method_of, suited, unwrapped
@@ -111,7 +111,9 @@ def last_splits(
     weights add up to the secant that paired runs measure, and not to a slope on one stair.
     """
     run_ids, h = problem.run_ids, jnp.asarray(h, float)
-    problem = problem._replace(policy=suited(problem.policy, problem.arms), run_ids=None)
+    problem = problem._replace(
+        policy=suited(problem.policy, laws_in(problem.arms)[0]), run_ids=run_ids[:0]
+    )
     width = even_width(len(run_ids), lanes_for(2 * len(problem.arms)), step=16)
 
     def play(run_ids: Array | np.ndarray, h: Array) -> Splits:
@@ -139,7 +141,7 @@ def next_h(h: Array, merged: Array, aim: float) -> Array:
     return jnp.clip(h * change, 32 * jnp.finfo(h.dtype).eps, FIRST_H)
 
 
-def _play_twins(shared: tuple[Problem, Array, Array], run_ids: Array) -> Splits:
+def _play_twins(shared: tuple[Problem, ArrayLike, Array], run_ids: Array | np.ndarray) -> Splits:
     """Play one block. The first half of the lanes has +h, and the second half has -h."""
     (problem, scale, h), width = shared, len(run_ids)
     g, run_ids = g_of(problem.policy), jnp.tile(run_ids, 2)
@@ -175,7 +177,7 @@ def slopes_from(splits: Splits, problem: Problem, parameters: Parameters) -> Est
     return mean_over_runs(_terms, (parameters, problem.horizon, arms), splits, lanes_for(2 * arms))
 
 
-def _terms(shared: tuple[Parameters, int, int], splits: Splits) -> Array:
+def _terms(shared: tuple[Parameters, Array | int, int], splits: Splits) -> Array:
     parameters, horizon, arms = shared
 
     def term(t: Array, n: Array, weight: Array) -> Array:

@@ -73,7 +73,7 @@ def _measure(
     return [Estimate(*map(float, Estimate.of(row))) for row in found]
 
 
-def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> Array:
+def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, np.ndarray]) -> Array:
     def regrets(arms: Arms, run_ids: Array) -> Array:
         return jnp.asarray(play(problem._replace(arms=arms, run_ids=run_ids)).regret[:, -1])
 

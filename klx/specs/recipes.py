@@ -24,6 +24,7 @@ from klx._files import as_path
 from klx.arms import Arms
 from klx.arms.tables import ENDINGS, NamedDiscrete
 from klx.environments import Environment
+from klx.environments.base import laws_in
 from klx.exploration.calling import VARIABLES, Exploration
 from klx.exploration.parser import KNOWN_NUMBERS, parse
 from klx.families import Family
@@ -409,7 +410,7 @@ class _PolicyMaker:
         notes = ["rewards rescaled from [{:g}, {:g}]".format(*ends)] if ends else []
         if family:
             with_family, without = self._make(given | {"family": family}), self._make(given)
-            if not are_equal(suited(with_family, arms), suited(without, arms)):
+            if not are_equal(*(suited(x, laws_in(arms)[0]) for x in (with_family, without))):
                 notes.append(f"family={catalogue.family_as_text(family)}")
         return "; ".join(notes)
 
