@@ -90,7 +90,7 @@ def _in_random_directions(
     """Give, for each run, its twins' difference in each number's direction, and their mean."""
     problem, parameters, low, high = shared
 
-    def goes_up(run: Array) -> Array:
+    def goes_up(run: ArrayLike) -> Array:
         key = jax.random.fold_in(jax.random.fold_in(problem.key, OWN_DRAWS), run)
         return jax.random.bits(key, low.shape, jnp.uint32) % 2 == 1
 

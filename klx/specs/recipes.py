@@ -130,7 +130,7 @@ class Reader:
         if re.search(r"\|\s*[a-zA-Z-]+\s*:", rest):
             raise InputError("name the kind of arms once, as in bernoulli:0.9,0.5 | 0.1,0.5")
 
-        def make(changes: np.ndarray | None = None, **given: object) -> Arms | Environment:
+        def make(changes: list[int] | None = None, **given: object) -> Arms | Environment:
             own = {key: value for key, value in given.items() if key not in wrappers.OF_ARMS}
             if known[name] is not klx.arms.Discrete:
                 arms = wrappers.in_segments(known[name], own, changes)

@@ -1,6 +1,6 @@
 """The settings that put arms into an environment, or make a policy forget."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -54,7 +54,7 @@ def written(policy: AnyPolicy) -> str:
 
 
 def in_segments(
-    make: Callable[..., Arms], settings: Mapping[str, object], changes: np.ndarray | None
+    make: Callable[..., Arms], settings: Mapping[str, object], changes: Sequence[int] | None
 ) -> Arms | Environment:
     """Make arms; or, if some settings have rows, a segment of arms for each row."""
     rows = {key: x for key, x in settings.items() if isinstance(x, list) and x and np.ndim(x[0])}
