@@ -8,7 +8,7 @@ from typing import cast, final
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtri
+from jax.scipy.special import gammaln, ndtri
 from jax.typing import ArrayLike
 
 from klx._checks import as_floats, quote
@@ -27,7 +27,8 @@ from klx.policies.statistics import Statistics, WithStatistics, failures
 
 Prior = tuple[Array, Array]
 
-_FAINT = 1e-14
+# A discount can leave a shape below this. The tail of its law is then a power, and needs no solver.
+_FAINT = 0.05
 # What a prior's two numbers are, for each kind of `conjugate_prior`.
 _PRIOR_NUMBERS = {
     "beta": ("a", "b"),
@@ -209,7 +210,11 @@ class BayesUCB(PosteriorPolicy, IndexPolicy):
         if self._kind == "gamma":
             return a / b * jnp.exp(log_ratio_quantile(a, dwarfing(a), risk))
         if self._kind == "inverse-gamma":
-            return b / a * jnp.exp(log_ratio_quantile(dwarfing(a), a, risk))
+            shape = jnp.where(a < _FAINT, 1, a)
+            quantile = b / a * jnp.exp(log_ratio_quantile(dwarfing(shape), shape, risk))
+            return jnp.where(
+                a < _FAINT, b * jnp.exp(-(jnp.log(risk) + gammaln(1 + a)) / a), quantile
+            )
         return _beta_logit(a, b, risk)
 
 
@@ -226,9 +231,9 @@ class ClopperPearson(IndexPolicy):
 
     def _scores(self, state: Statistics, key: Array | None = None) -> Array:
         lost, risk = failures(state), _risk(state) ** 1.01 / 2 if self.as_in_2011 else _risk(state)
-        # A discount can leave a failure too faint to solve with. The bound is then 1.
+        power = jnp.log1p(state.total) - jnp.log(risk) / lost
         logit = _beta_logit(1 + state.total, jnp.where(lost < _FAINT, 1, lost), risk)
-        return jnp.where(lost < _FAINT, jnp.inf, logit)
+        return jnp.where(lost < _FAINT, power, logit)
 
     def _requirements(self) -> Requirements:
         return Requirements("CP-UCB", 0, 1)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cases import slow
 from policies import definitions
 from scipy import special
 
@@ -153,3 +154,20 @@ def test_thompson_takes_raw_keys_too():
         return policy.select(policy.update(policy.update(policy.init(2, 9), 0, 0.0), 1, 50.0), key)
 
     assert choice(jax.random.PRNGKey(0)) == 1
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        policies.cp_ucb(),
+        slow(policies.bayes_ucb(families.Exponential())),
+        slow(policies.bayes_ucb(families.Poisson())),
+        slow(policies.kl_ucb(family=families.Exponential())),
+        slow(policies.kl_ucb(family=families.Poisson())),
+    ],
+)
+def test_no_discounted_count_gives_nan(policy):
+    n, share = (x.ravel() for x in np.meshgrid(np.geomspace(1e-12, 1e3, 300), [1e-3, 0.5, 0.999]))
+    state = dataclasses.replace(Statistics.of_coins(n, n * share, 100), pulls=jnp.float32(n))
+    at = jax.jit(jax.vmap(lambda t: policy.indices(dataclasses.replace(state, t=t))))
+    assert (at(np.float32([1, 2, 2.01, 2.1, 2.5, 4, 100, 1e6])) > 0).all()
