@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from klx._checks import Floats
 from klx._errors import InputError
-from klx._kernels.over_arms import entry, in_turn, is_arm, once, total
+from klx._kernels.over_arms import entry, in_turn, is_arm, once, spread, total
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree, static
 from klx._random import random_words, uniform
@@ -103,27 +103,30 @@ class _Tilted(Environment):
         tilted = luck.laws or self.tilted_at(streams.t, luck.theta)
         pulls, counts, groups = self.account(world).pulls, world.counts, self.tilts.groups
 
-        def draw(deviations: Array, arm: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-            k, is_early = entry(pulls, arm), entry(counts < luck.lengths[:-1], arm)
-            x = once(
-                jnp.where(is_early, streams.reward(tilted, arm, k), streams.reward(law, arm, k))
-            )
-            deviations = jnp.where(is_arm(arm, pulls), x - entry(law.means, arm), deviations)
-            return deviations, (arm, k, groups.member(streams, arm, k, x) if groups else x)
+        def draw(so_far: _Arrays, arm: Array) -> tuple[_Arrays, _Arrays]:
+            k, is_early = entry(pulls, arm), entry(counts, arm) < entry(luck.lengths, arm)
+            early, late = (streams.reward(laws, arm, k) for laws in (tilted, law))
+            x, is_own = once(jnp.where(is_early, early, late)), is_arm(arm, pulls)
+            deviations = jnp.where(is_own, spread(x - entry(law.means, arm), pulls), so_far[1])
+            reward = groups.member(streams, arm, k, x) if groups else x
+            return (so_far[0] | is_own, deviations), (arm, k, reward)
 
-        deviations, drawn = in_turn(draw, jnp.full(len(self), jnp.nan), jnp.atleast_1d(arm))
+        nothing = counts < 0, 0 * world.sums.total
+        (is_played, deviations), drawn = in_turn(draw, nothing, jnp.atleast_1d(arm))
 
         def supply(arms: Arms, arm: ArrayLike, k: ArrayLike) -> Array:
+            if is_plain(self.arms):
+                return drawn[2][0]
             # Whatever else an environment of the user's asks for is natural, and independent.
             natural = streams.reward(arms, arm, k + 2**30)
             if arms is not own and not is_changing(self.arms):
                 return natural
-            is_drawn = ((drawn[0] == arm) & (drawn[1] == k)) | is_plain(self.arms)
+            is_drawn = (drawn[0] == arm) & (drawn[1] == k)
             return jnp.where(is_drawn.any(), total(jnp.where(is_drawn, drawn[2], 0)), natural)
 
         inner, news = self.arms.step(world.inner, arm, _Supplied(**vars(streams), supply=supply))
         # A cascade does not read all that it shows.
-        is_paid = (self.arms.account(inner).pulls > pulls) & ~jnp.isnan(deviations)
+        is_paid = is_played & (self.arms.account(inner).pulls > pulls)
         if (ratios := world.ratios) is not None:
             theta, psi = _finite(law, self.tilts.theta[:, :-1])
             is_tilted = is_paid & (counts < self.tilts.lengths[self.tilts.place, None])
@@ -169,15 +172,17 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
     axes = dataclasses.replace(jax.tree.map(lambda _: None, tilted), arms=block.environment_axis)
     block = block._replace(environment=tilted, environment_axis=axes)
 
+    def noted(runs: Run, first_sums: Array) -> Array:
+        is_early = runs.world.counts <= tilts.lengths[:, None, None]
+        return jnp.where(is_early, runs.world.sums.total, first_sums)
+
     def one_round(t: Array, now: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
         (runs, first_sums, picks), arm = now, None
         # An index policy draws only to break ties, which is not worth asking again.
         if not isinstance(unwrapped(block.policy), IndexPolicy):
             arm, ratios = _pick(block, runs, t)
             picks += (t < tilts.lengths)[:, None, None] * ratios
-        runs = play_round(block, runs, t, arm)[0]
-        is_early = runs.world.counts <= tilts.lengths[:, None, None]
-        return runs, jnp.where(is_early, runs.world.sums.total, first_sums), picks
+        return play_round(block, runs, t, arm)[0], noted(runs, first_sums), picks
 
     def read(_: Policy, arms: _Tilted, __: Streams, run: Run, sums: Array, picks: Array) -> _Arrays:
         if (ratios := run.world.ratios) is None:
@@ -191,8 +196,9 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
 
     shape = len(tilts.lengths), len(problem.arms), block.lanes
     first = start_runs(block), jnp.zeros(shape), jnp.zeros((shape[0], len(PICK_THETAS), shape[2]))
-    last = lax.fori_loop(jnp.int32(0), block.horizon, one_round, first)
-    return tuple(jnp.moveaxis(x, -1, 0) for x in block.each(read, *last))
+    runs, first_sums, picks = lax.fori_loop(jnp.int32(0), block.horizon, one_round, first)
+    results = block.each(read, runs, noted(runs, first_sums), picks)
+    return tuple(jnp.moveaxis(x, -1, 0) for x in results)
 
 
 def play(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray) -> Runs:
