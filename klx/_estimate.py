@@ -45,19 +45,20 @@ class Estimate(NamedTuple):
         return cls(mean.squeeze(axis)[()], error * unit.squeeze(axis))
 
     @classmethod
-    def of_sums(cls, total: Any, squares: Any, runs: int) -> "Estimate":
+    def of_sums(cls, total: Any, squares: Any, runs: Any) -> "Estimate":
         """Estimate a mean from sums over the runs, which may be arrays of exact Python integers.
 
         Args:
             total: The sum of the samples, of any shape.
             squares: The sum of their squares, of the same shape.
-            runs: The number of samples.
+            runs: The number of samples, or an array of such numbers.
 
         Returns:
             An estimate of that shape.
         """
         mean = total / runs
-        variance = (runs * squares - total * total) / runs / runs / (runs - 1 or np.nan)
+        degrees = np.where(runs > 1, runs - 1, np.nan) if np.ndim(runs) else runs - 1 or np.nan
+        variance = (runs * squares - total * total) / runs / runs / degrees
         if getattr(total, "dtype", None) == np.dtype(object):
             mean, variance = mean.astype(float), variance.astype(float)
         return cls(mean, abs(variance * (variance > 0)) ** 0.5)

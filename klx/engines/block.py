@@ -107,3 +107,8 @@ def environment_of_run(environment: Environment, streams: Streams) -> Environmen
         return jax.tree.map(lambda x: settled(x) if x.dtype.kind == "f" else x, arms)
 
     return with_laws(environment, drawn)
+
+
+def tilted_size(arms: Arms | Environment) -> int:
+    """Count the numbers that an unlucky run keeps for its tilted laws."""
+    return sum(map(np.size, jax.tree.leaves(laws_in(arms))))

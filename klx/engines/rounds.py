@@ -8,6 +8,7 @@ from klx._checks import is_traced, quote
 from klx._errors import InputError
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
+from klx.engines.block import tilted_size
 from klx.engines.loop import state_size
 from klx.engines.problem import Luck, Problem, Times, check_numbers, make_problem
 from klx.engines.recorders import Recorded, Recorder
@@ -111,7 +112,8 @@ def record(
 def record_runs(recorder: Recorder, problem: Problem) -> Recorded:
     """Do what `record` does, without its checks."""
     shared = recorder, problem._replace(run_ids=np.arange(0), luck=None)
-    most = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
+    room = state_size(problem.policy, problem.arms) + tilted_size(problem.arms) * bool(problem.luck)
+    most = lanes_for(len(problem.arms), room=room)
     brief = not is_traced(problem.horizon) and len(problem.run_ids) * int(problem.horizon) < _BRIEF
     kept = over_runs(_record_rows, shared, (problem.run_ids, problem.luck), most, brief=brief)
     return Recorded(jnp.asarray(problem.times, jnp.int32), *kept)

@@ -24,8 +24,14 @@ from klx.engines.exact import ExactResult
 from klx.engines.problem import Problem, check_numbers, checkpoints
 from klx.engines.recorders import Recorder
 from klx.engines.registry import ENGINES, choose_engine, play
-from klx.engines.result import Result
-from klx.environments.base import as_environment, is_changing, is_plain, laws_in, overrides
+from klx.environments.base import (
+    as_environment,
+    is_changing,
+    is_plain,
+    laws_in,
+    overrides,
+    regret_of,
+)
 from klx.environments.changing import changes_of
 from klx.policies.base import AnyPolicy
 from klx.questions import base
@@ -33,12 +39,14 @@ from klx.questions.base import Cell, Column, Point, Question, Variable
 from klx.questions.values import count, listed, real
 from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals, is_fragile
-from klx.results.sums import Histogram, Number
+from klx.results.sums import WEIGHT, Histogram, Number
 from klx.specs import catalogue
 from klx.specs.commands import remedy_for_fragile
 from klx.specs.recipes import Reader, Recipe
 from klx.specs.syntax import choose
 from klx.theory.lower import bound_constant, named_bound
+from klx.unlucky.estimate import in_words
+from klx.unlucky.runs import leap_with_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +55,7 @@ if TYPE_CHECKING:
 
 MOST_TIMES = 1000
 _EVEN_TIMES = 100
+_RARE_CELLS_NAMED = 5
 # The histogram starts this many doublings below the size at which regret is rounded.
 _OCTAVES_BELOW_SCALE = 8
 # The gaps that a prior draws may all be far below the largest that it could.
@@ -60,7 +69,8 @@ _RATES = {
 
 _TIME, _ARM, _LEVEL, _THRESHOLD = ("time",), ("time", "arm"), ("level",), ("threshold",)
 _VARIABLES = {
-    "regret": Variable("mean pseudo-regret", _TIME),
+    "regret": Variable("mean pseudo-regret, which counts the unlucky runs", _TIME),
+    "plain_regret": Variable("mean pseudo-regret of the plain runs alone", _TIME),
     "stderr": Variable("standard error of regret", _TIME),
     "difference": Variable("regret minus the baseline's", _TIME),
     "difference_stderr": Variable("standard error of difference; unpaired if either leaps", _TIME),
@@ -75,7 +85,10 @@ _VARIABLES = {
     "exceedance": Variable("share of runs whose final regret exceeds the threshold", _THRESHOLD),
     "exceedance_low": Variable("lower end of its 95% Clopper-Pearson interval", _THRESHOLD),
     "exceedance_high": Variable("upper end of its 95% Clopper-Pearson interval", _THRESHOLD),
-    "fragile": Variable("whether the mean rests on a handful of runs"),
+    "unlucky_runs": Variable("unlucky runs that were counted; 0 if the mean is a plain one"),
+    "rare_share": Variable("share of the final regret that rare runs add to the usual regret"),
+    "rare_chance": Variable("about the chance of such a run; NaN if they add nothing"),
+    "fragile": Variable("whether the mean is a plain one that rests on a handful of runs"),
     "bound_constant": Variable("the C of the lower bound C log T; NaN if none is known"),
     "bound_name": Variable("whose lower bound that is"),
     "change_times": Variable("the rounds after which the means change, as a JSON list"),
@@ -157,8 +170,10 @@ class Regret(Question):
         gap = 2.0 ** math.ceil(math.log2(gap)) if 0 < gap < math.inf else 1.0
         finer = _OCTAVES_FOR_A_PRIOR * (any(map(is_prior, laws_in(point.arms))) and gap > 2**-90)
         return {
-            "regret": Number(_TIME, gap * point.horizon, gap / 2**finer, paired=True),
-            "pulls": Number(_ARM, point.horizon, whole=True),
+            "regret": Number(
+                _TIME, gap * point.horizon, gap / 2**finer, paired=True, weighted=True
+            ),
+            "pulls": Number(_ARM, point.horizon, whole=True, weighted=True),
             **({} if self.measure is None else _measured(point)),
         }
 
@@ -173,8 +188,9 @@ class Regret(Question):
         return {**measured, "regret": result.regret, "pulls": result.pulls}
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
-        result = cast(Result, ENGINES[cell.engine].play(problem))
-        return {"regret": result.regret, "pulls": result.pulls}
+        pulls, weights = leap_with_weights(problem)
+        regret = regret_of(pulls, np.asarray(laws_in(problem.arms)[0].means, float))
+        return {"regret": regret, "pulls": pulls, WEIGHT: weights}
 
     def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
         line = ENGINES[cell.engine].failure.format(failed=failed, runs=runs)
@@ -184,8 +200,9 @@ class Regret(Question):
         return _VARIABLES | base.mean_variables(dict(list(numbers.items())[2:]))
 
     def summarise(self, totals: Totals, points: list[Point]) -> dict[str, np.ndarray]:
-        regret, difference = totals.mean("regret"), totals.difference("regret")
-        histogram = totals.pieces["/bins"]
+        parts, difference = totals.parts("regret"), totals.difference("regret")
+        regret, (share, chance) = parts.estimate, parts.rare()
+        histogram, unlucky = totals.pieces["/bins"], totals.pieces["/unlucky"]
         return {
             "regret": regret.mean,
             "stderr": regret.stderr,
@@ -194,7 +211,11 @@ class Regret(Question):
             "final_regret": regret.mean[..., -1],
             "final_stderr": regret.stderr[..., -1],
             "histogram": histogram,
-            "fragile": is_fragile(histogram, totals.layout.edges, totals.runs),
+            "plain_regret": totals.plain("regret").mean,
+            "unlucky_runs": unlucky,
+            "rare_share": share[..., -1],
+            "rare_chance": chance[..., -1],
+            "fragile": is_fragile(histogram, totals.layout.edges, totals.runs) & (unlucky == 0),
             **totals.quantiles(),
             **totals.exceedance(),
             **base.means_of(totals, [field.name for field in totals.layout.fields[1:]]),
@@ -217,6 +238,9 @@ class Regret(Question):
             name = f"P(regret > {threshold:.15g}){end.replace('_', ' ')}"
             columns[name] = result[f"exceedance{end}"].sel(threshold=threshold)
         columns |= base.mean_columns(result, but=[])
+        if "unlucky_runs" in result:
+            columns["plain_regret"] = ranking.at_horizon(result, "plain_regret")
+            columns |= {x: result[x] for x in ("unlucky_runs", "rare_share", "rare_chance")}
         return columns | {"fragile": result.fragile, "unranked": _corrections(result)}
 
     def table(self, result: "Dataset", cells: "DataFrame") -> list[Column]:
@@ -243,6 +267,7 @@ class Regret(Question):
         lines = [f"A difference is not paired if either policy {apart}."] * bool(
             apart and len(cells) > 1
         )
+        lines += _on_rare_runs(result, cells[(cells.problem == "") & (cells.engine != "exact")])
         if "rank" not in cells and (bound := _lower_bound(result)):
             line = "{name} lower bound, as T grows: {constant:.4g} log T = {regret:.4g}"
             lines.append(line.format(**bound))
@@ -281,7 +306,7 @@ class Regret(Question):
             value = (arms * time) ** 0.5 if rate == "sqrt-kt" else logarithm * constant
             return value.where(value > 0)
 
-        in_time = "regret", "stderr", "difference", "difference_stderr"
+        in_time = "regret", "plain_regret", "stderr", "difference", "difference_stderr"
         final = "final_regret", "final_stderr", "quantiles", "quantiles_low", "quantiles_high"
         divisors = dict.fromkeys(in_time, divisor(result.time))
         divisors |= dict.fromkeys(final, divisor(result.horizon))
@@ -348,11 +373,34 @@ class ExactRegret(Regret):
             "pulls_stderr": 0 * found["pulls"],
             "final_regret": regret[..., -1],
             "final_stderr": 0 * regret[..., -1],
+            "plain_regret": regret.copy(),
+            "unlucky_runs": np.zeros(regret.shape[:2], int),
+            "rare_share": np.zeros(regret.shape[:2]),
+            "rare_chance": np.full(regret.shape[:2], np.nan),
             "fragile": np.zeros(regret.shape[:2], bool),
         }
 
     def title(self, result: "Dataset") -> str:
         return f"horizon {int(result.horizon):,}, with no sampling"
+
+
+def _on_rare_runs(result: "Dataset", cells: "DataFrame") -> list[str]:
+    """Say where rare runs hold much of a mean, and where they were not counted."""
+    plain = "plain runs only, which miss any disaster that is too rare to meet"
+    if "unlucky_runs" not in cells:
+        return [f"These are means of {plain}: run this older file's sweep again to count those."]
+    lines = [
+        f"{label}: {words}."
+        for label, cell in ranking.labelled(cells, result)
+        if (words := in_words(cell.rare_share, cell.rare_chance))
+    ]
+    if len(lines) > _RARE_CELLS_NAMED:
+        others = len(lines) - _RARE_CELLS_NAMED
+        lines[_RARE_CELLS_NAMED:] = [f"So it is with {others:,} more cells: see 'rare_share'."]
+    if (is_plain_mean := cells.unlucky_runs == 0).any():
+        which = "These" if is_plain_mean.all() else "Some of these ('unlucky_runs' is 0)"
+        lines.append(f"{which} are means of {plain}: the arms change, or offer no tilt.")
+    return lines
 
 
 def _read(measure: Recorder, problem: Problem) -> dict[str, Array]:

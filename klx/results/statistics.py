@@ -1,12 +1,14 @@
 """From the integer sums of cells to estimates, each with its error."""
 
+import copy
 import dataclasses
 import functools
 
 import numpy as np
 
 from klx._estimate import Estimate, share_interval
-from klx.results.sums import Layout, carry
+from klx.results.sums import WEIGHT_BITS, Layout, carry
+from klx.unlucky.estimate import Parts
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999])
 _NORMAL_975 = 1.959963984540054
@@ -46,7 +48,7 @@ class Totals:
     def failed(self) -> np.ndarray:
         """The runs that failed. A cell that is computed whole fails if its first number is NaN."""
         if self.layout.is_summed:
-            return self.pieces["/failed"]
+            return self.pieces["/failed"] + self.pieces.get("/unlucky/failed", 0)
         first = self.pieces[self.layout.fields[0].name]
         return self.runs * np.isnan(first.reshape(*first.shape[:2], -1)[..., -1])
 
@@ -56,23 +58,75 @@ class Totals:
 
     def mean(self, name: str) -> Estimate:
         """Return a number's mean and its standard error; NaN where some run gave none."""
-        total, squares = (carry(self.pieces[name + end]) for end in ("", "/squares"))
-        return self._estimate(name, total, squares, self._missing(name))
+        return self.parts(name).estimate if self.layout.field(name).weighted else self.plain(name)
+
+    def plain(self, name: str, less_baseline: bool = False) -> Estimate:
+        """Return the mean of the plain runs alone."""
+        found = Estimate.of_sums(*self._sums(name, less_baseline), self.runs)
+        return self._scaled(name, found, less_baseline)
 
     def difference(self, name: str) -> Estimate:
         """Return the mean of a paired number, less that of the baseline at the same point."""
-        total, squares = (carry(self.pieces[name + end]) for end in ("", "/squares"))
-        cross = self.pieces.get(f"{name}/by baseline", self.pieces[f"{name}/squares"])
-        missing, at = self._missing(name), (slice(None), [self.baseline])
-        sums = total - total[at], squares - 2 * carry(cross) + squares[at]
-        found = self._estimate(name, *sums, missing | missing[at])
-        unpaired = self.unpaired | self.unpaired[at]
-        unpaired[at] = False
+        if not self.layout.field(name).weighted:
+            found = self.plain(name, less_baseline=True)
+        else:
+            own, paired = self.parts(name), self.parts(name, less_baseline=True)
+            # Unlucky runs are paired only between cells that have played the same ones.
+            counts = self.pieces["/unlucky"]
+            is_apart = counts != counts[:, [self.baseline]]
+            paired.excess.stderr[is_apart] = self._apart(own.excess).stderr[is_apart]
+            found = Estimate(self._apart(own.estimate).mean, paired.estimate.stderr)
+        unpaired = self.unpaired | self.unpaired[:, [self.baseline]]
+        unpaired[:, self.baseline] = False
         if unpaired.any():
-            own = self.mean(name)
-            apart = own.minus(Estimate(own.mean[at], own.stderr[at]))
-            found.stderr[unpaired] = apart.stderr[unpaired]
+            found.stderr[unpaired] = self._apart(self.mean(name)).stderr[unpaired]
         return found
+
+    def parts(self, name: str, less_baseline: bool = False) -> Parts:
+        """Return what the plain runs and the unlucky runs give to a weighted number's mean."""
+        field, one = self.layout.field(name), 2**WEIGHT_BITS
+
+        def by_cell(values: np.ndarray) -> np.ndarray:
+            return values.astype(object).reshape(*values.shape, *[1] * len(field.dims))
+
+        # So few runs may all be left out that none is.
+        is_few = by_cell(self.pieces["/kept"] < 2).astype(bool)
+        kept = np.where(is_few, self.runs, by_cell(self.pieces["/kept"]))
+        sums = self._sums(f"{name}/kept", less_baseline)
+        sums = np.where(is_few, self._sums(name, less_baseline), sums) if is_few.any() else sums
+        usual = self._scaled(name, Estimate.of_sums(*sums, kept), less_baseline)
+
+        # The sums of weight × (value - centre) are exact, so a large centre cancels with no loss.
+        unlucky = by_cell(self.pieces["/unlucky"].clip(2))
+        centre = sums[0] * (2**self.layout.fraction_bits if field.whole else 1) // kept
+        weight, weight_squares = map(by_cell, self._sums("/unlucky/weight"))
+        total, squares = self._sums(f"{name}/unlucky", less_baseline)
+        by_weight = carry(self.pieces[f"{name}/unlucky/by weight"])
+        by_weight = by_weight - by_weight[:, [self.baseline]] if less_baseline else by_weight
+        squares = one * (one * squares - 2 * centre * by_weight) + centre**2 * weight_squares
+        excess = Estimate.of_sums(one * total - centre * weight, squares, unlucky)
+        step = self._unit(name) * 2.0**-self.layout.fraction_bits
+        rounding = 4 * (step + 2.0**-self.layout.fraction_bits * abs(usual.mean))
+        is_fixed = (usual.stderr == 0) & (np.hypot(*excess) / one * step < rounding)
+        excess = Estimate(*(np.where(is_fixed, 0, x / one * step) for x in excess))
+
+        square = np.full(usual.mean.shape, np.nan)
+        if not field.whole and not less_baseline:
+            by_value = carry(self.pieces[f"{name}/unlucky/by value"]) - 2 * centre * total
+            square = (
+                abs((by_value + centre**2 * weight // one) / unlucky).astype(float) ** 0.5 * step
+            )
+        left = 1 - (weight / unlucky / one).astype(float)
+        return Parts(Estimate(usual.mean, usual.stderr * left), excess, square)
+
+    def at_horizon(self) -> "Totals":
+        """Return the sums with the first number's last time alone."""
+        last, first = copy.copy(self), self.layout.fields[0]
+        last.pieces = {
+            name: x[:, :, -1:] if name.split("/")[0] == first.name and "time" in first.dims else x
+            for name, x in self.pieces.items()
+        }
+        return last
 
     def quantiles(self) -> dict[str, np.ndarray]:
         """Return the histogram's quantiles at `LEVELS`, with intervals between order statistics.
@@ -92,7 +146,7 @@ class Totals:
             middle = np.rint(sums.astype(float) / np.take_along_axis(counts, bins, -1).clip(1))
         else:
             # Cantelli's inequality holds for the runs themselves, so equal runs give their value.
-            mean, error = (x.reshape(*zero.shape[:2], -1)[..., -1:] for x in self.mean(name))
+            mean, error = (x.reshape(*zero.shape[:2], -1)[..., -1:] for x in self.plain(name))
             deviation = np.nan_to_num(error) * np.sqrt(runs - 1)
             odds = np.sqrt(LEVELS / (1 - LEVELS))
             middle = _centres(edges)[bins].clip(mean - deviation / odds, mean + deviation * odds)
@@ -110,17 +164,29 @@ class Totals:
         low, high = share_interval(count, self.runs)
         return {"exceedance": count / self.runs, "exceedance_low": low, "exceedance_high": high}
 
-    def _missing(self, name: str) -> np.ndarray:
-        return self.pieces.get(f"{name}/missing", np.zeros(self.pieces[name].shape[:-1])) > 0
+    def _sums(self, piece: str, less_baseline: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Return the exact sums of some values and of their squares; or those of differences."""
+        total, squares = (carry(self.pieces[piece + end]) for end in ("", "/squares"))
+        if not less_baseline:
+            return total, squares
+        cross = self.pieces.get(f"{piece}/by baseline", self.pieces[f"{piece}/squares"])
+        at = slice(None), [self.baseline]
+        return total - total[at], squares - 2 * carry(cross) + squares[at]
 
-    def _estimate(
-        self, name: str, total: np.ndarray, squares: np.ndarray, missing: np.ndarray
-    ) -> Estimate:
+    def _unit(self, name: str) -> np.ndarray:
         field = self.layout.field(name)
-        step = 1.0 if field.whole else 2.0**-self.layout.fraction_bits
-        unit = self.units[:, self.layout.fields.index(field)].reshape(-1, *[1] * (total.ndim - 1))
-        found = Estimate.of_sums(total, squares, self.runs)
-        return Estimate(*(np.where(missing, np.nan, step * x * unit) for x in found))
+        return self.units[:, self.layout.fields.index(field)].reshape(-1, 1, *[1] * len(field.dims))
+
+    def _scaled(self, name: str, steps: Estimate, less_baseline: bool) -> Estimate:
+        """Turn an estimate in steps into the number's own units; NaN where some run gave none."""
+        step = 1.0 if self.layout.field(name).whole else 2.0**-self.layout.fraction_bits
+        missing = self.pieces.get(f"{name}/missing", np.zeros(steps.mean.shape)) > 0
+        missing = missing | missing[:, [self.baseline]] & less_baseline
+        return Estimate(*(np.where(missing, np.nan, step * x * self._unit(name)) for x in steps))
+
+    def _apart(self, own: Estimate) -> Estimate:
+        """Subtract the baseline's estimate, as if it were independent."""
+        return own.minus(Estimate(*(x[:, [self.baseline]] for x in own)))
 
 
 def _centres(edges: np.ndarray) -> np.ndarray:

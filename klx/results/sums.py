@@ -24,6 +24,11 @@ DIGIT_BITS = 8
 MOST_RUNS = 2048
 BINS_PER_DOUBLING = 64
 _MOST_OCTAVES = 80
+# The name under which the weights of runs go with their numbers.
+WEIGHT = "/weight"
+# A weight is below 1, and is held in steps of 2 to the minus so many bits.
+WEIGHT_BITS = 56
+_WEIGHT_DIGITS = WEIGHT_BITS // DIGIT_BITS
 
 
 class Number(NamedTuple):
@@ -35,6 +40,7 @@ class Number(NamedTuple):
         scale: Each value is rounded once, to the precision that the dtype has at this size.
         whole: Whether it is a count or a flag, which needs no rounding.
         paired: Whether to keep what its paired difference from the baseline needs.
+        weighted: Whether its mean counts the unlucky runs. If any does, the first number must.
     """
 
     dims: tuple[str, ...] = ()
@@ -42,6 +48,7 @@ class Number(NamedTuple):
     scale: float = 2.0**-48
     whole: bool = False
     paired: bool = False
+    weighted: bool = False
 
     @property
     def unit(self) -> float:
@@ -71,6 +78,7 @@ class Field(NamedTuple):
     digits: int
     whole: bool
     paired: bool
+    weighted: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,9 +115,8 @@ class Layout:
                     raise InputError(f"there is no dimension {dim!r} for the number {name!r}")
                 # One spare bit, since what a device rounds may pass the bound.
                 bits = int(x.bound / x.unit).bit_length() + 1 + fraction_bits * (not x.whole)
-                field = Field(
-                    name, x.dims, -(-bits // DIGIT_BITS), x.whole, x.paired & has_baseline
-                )
+                digits, paired = -(-bits // DIGIT_BITS), x.paired & has_baseline
+                field = Field(name, x.dims, digits, x.whole, paired, x.weighted)
                 fields[name] = max(field, fields.get(name, field))
             if histogram:
                 of, thresholds = histogram.of, len(histogram.thresholds)
@@ -127,6 +134,14 @@ class Layout:
     @property
     def dtype(self) -> type:
         return np.int64 if self.is_summed else np.float64
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.fields[0].weighted
+
+    def unlucky_digits(self, field: Field) -> int:
+        """Count the digits of a weight times a value, which is not whole even if the value is."""
+        return field.digits + field.whole * -(-self.fraction_bits // DIGIT_BITS)
 
     def with_arms(self, arms: int) -> "Layout":
         return dataclasses.replace(
@@ -152,11 +167,16 @@ class Layout:
             return {field.name: self.shape_of(field) for field in self.fields}
         shapes = {}
         for field in self.fields:
-            name, shape, digits = field.name, self.shape_of(field), field.digits
-            shapes[name] = (*shape, digits)
-            shapes[f"{name}/squares"] = (*shape, 2 * digits - 1)
-            if field.paired:
-                shapes[f"{name}/by baseline"] = (*shape, 2 * digits - 1)
+            name, shape, wide = field.name, self.shape_of(field), self.unlucky_digits(field)
+            parts = {"": field.digits, "/kept": field.digits, "/unlucky": wide}
+            for part, digits in parts.items() if field.weighted else [("", field.digits)]:
+                shapes[name + part] = (*shape, digits)
+                for product in ("squares", "by baseline")[: 1 + field.paired]:
+                    shapes[f"{name}{part}/{product}"] = (*shape, 2 * digits - 1)
+            if field.weighted:
+                shapes[f"{name}/unlucky/by weight"] = (*shape, wide + _WEIGHT_DIGITS - 1)
+            if field.weighted and not field.whole:
+                shapes[f"{name}/unlucky/by value"] = (*shape, 2 * wide - 1)
             if not field.whole:
                 shapes[f"{name}/missing"] = shape
         if self.histogram:
@@ -165,6 +185,10 @@ class Layout:
             shapes |= {"/bins": (bins,), "/extremes": (3,), "/exceeded": (self.thresholds,)}
             if field.whole:
                 shapes["/bin sums"] = (bins, field.digits)
+        if self.is_weighted:
+            shapes |= {"/kept": (), "/unlucky": (), "/unlucky/failed": ()}
+            shapes["/unlucky/weight"] = (_WEIGHT_DIGITS,)
+            shapes["/unlucky/weight/squares"] = (2 * _WEIGHT_DIGITS - 1,)
         return shapes | {"/failed": ()}
 
     @functools.cached_property
@@ -214,9 +238,8 @@ def recast(
     taken to be the baseline's own.
     """
     pieces = old.unpack(rows)
-    if old.is_summed:
-        for field in old.fields:
-            pieces.setdefault(f"{field.name}/by baseline", pieces[f"{field.name}/squares"])
+    for name in [name for name in pieces if name.endswith("/squares")]:
+        pieces.setdefault(name.removesuffix("squares") + "by baseline", pieces[name])
     for field in old.fields:
         if times is not None and "time" in field.dims:
             for name in [name for name in pieces if name.split("/")[0] == field.name]:
@@ -256,7 +279,8 @@ def add_up(
     runs = len(numbers[layout.fields[0].name])
     counted = jnp.arange(runs) < count
     failed = ~jnp.asarray(numbers.get("ok", True))
-    pieces: dict[str, Array] = {}
+    is_kept = counted & (jnp.asarray(numbers.get(WEIGHT, 1)) > 0)
+    pieces = {"/kept": is_kept.sum()}
     for field, unit in zip(layout.fields, units, strict=True):
         name, shape = field.name, (runs, *layout.shape_of(field))
         values = numbers.get(name, jnp.full(shape, jnp.nan))
@@ -269,6 +293,11 @@ def add_up(
         if field.paired:
             other, _ = _fixed_point(layout, field, baseline[name], unit)
             pieces[f"{name}/by baseline"] = _products(own, _digits(other, field.digits))
+        if field.weighted:
+            kept = jnp.where(is_kept, own, 0)
+            pieces |= {f"{name}/kept": kept.sum(-1), f"{name}/kept/squares": _products(kept, own)}
+            if field.paired:
+                pieces[f"{name}/kept/by baseline"] = _products(kept, _digits(other, field.digits))
         if field.whole:
             failed |= ~is_held.reshape(-1, runs).all(0)
         elif field is layout.fields[0]:
@@ -284,7 +313,48 @@ def add_up(
             sums = jnp.zeros((len(edges), field.digits), jnp.int32)
             pieces["/bin sums"] = sums.at[bins].add(own.reshape(-1, field.digits, runs)[-1].T)
     pieces["/failed"] = (counted & failed).sum()
-    return jnp.concatenate([pieces[name].astype(jnp.int32).ravel() for name in layout.shapes])
+    return _row(layout, pieces)
+
+
+def add_up_unlucky(
+    layout: Layout,
+    numbers: Mapping[str, Array],
+    baseline: Mapping[str, Array],
+    count: Array,
+    units: Array,
+    thresholds: Array,
+) -> Array:
+    """Do what `add_up` does for unlucky runs, of which only weighted sums are kept."""
+    counted = jnp.arange(len(numbers[WEIGHT])) < count
+    weights = jnp.where(counted, numbers[WEIGHT], 0).astype(float)
+    held = _digits(jnp.round(weights * 2.0**WEIGHT_BITS), _WEIGHT_DIGITS)
+    failed = ~jnp.asarray(numbers.get("ok", True)) | jnp.isnan(weights)
+    pieces = {"/unlucky/weight": held.sum(-1), "/unlucky/weight/squares": _products(held, held)}
+
+    def digits(field: Field, values: Array, unit: Array) -> tuple[Array, Array]:
+        wide = field._replace(digits=layout.unlucky_digits(field), whole=False)
+        steps, is_held = _fixed_point(layout, wide, values, unit)
+        return _digits(steps, wide.digits), is_held
+
+    for field, unit in zip(layout.fields, units, strict=True):
+        if field.weighted:
+            values, name = numbers[field.name], f"{field.name}/unlucky"
+            own = digits(field, (values.T * weights).T, unit)[0]
+            unweighted, is_held = digits(field, values, unit)
+            failed |= ~is_held.reshape(-1, len(weights))[-1]
+            pieces |= {name: own.sum(-1), f"{name}/squares": _products(own, own)}
+            pieces[f"{name}/by weight"] = _products(own, held)
+            pieces[f"{name}/by value"] = _products(own, unweighted)
+            if field.paired:
+                other = digits(field, (baseline[field.name].T * weights).T, unit)[0]
+                pieces[f"{name}/by baseline"] = _products(own, other)
+    return _row(layout, pieces | {"/unlucky": count, "/unlucky/failed": (counted & failed).sum()})
+
+
+def _row(layout: Layout, pieces: Mapping[str, Array]) -> Array:
+    """Lay pieces in a row. One that is left out is 0."""
+    found = (pieces.get(name, jnp.zeros(shape)) for name, shape in layout.shapes.items())
+    return jnp.concatenate([piece.astype(jnp.int32).ravel() for piece in found])
 
 
 def _fixed_point(layout: Layout, field: Field, values: Array, unit: Array) -> tuple[Array, Array]:
@@ -316,7 +386,7 @@ def _digits(steps: Array, count: int) -> Array:
 def _products(left: Array, right: Array) -> Array:
     """Return the digits, without carries, of the sum over runs of left times right."""
     pairs = jnp.einsum("...ir,...jr->...ij", left, right, preferred_element_type=jnp.int32)
-    place = np.add.outer(*2 * [np.arange(left.shape[-2])])
+    place = np.add.outer(np.arange(left.shape[-2]), np.arange(right.shape[-2]))
     total = jnp.zeros((*pairs.shape[:-2], place.max() + 1), jnp.int32)
     return total.at[..., place].add(pairs)
 

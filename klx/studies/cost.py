@@ -29,8 +29,8 @@ def estimate_cost(study: Study) -> Cost:
 
 def _cost_of_section(study: Study) -> Cost:
     devices, runs = plan.devices_for(study), study.spec.runs
-    shape = plan.shape_for(study, devices[0].platform, len(devices))
-    runner, blocks = runner_for(study, shape, devices), math.ceil(runs / shape.width)
+    shape = plan.shapes_for(study, devices[0].platform, len(devices))[0]
+    runner, blocks = runner_for(study, shape, range(runs), devices), math.ceil(runs / shape.width)
     chunks = sum(math.ceil(len(group) * blocks / shape.jobs) for group in study.groups)
 
     # Seconds for each round of a run's cost, timed once for each compiled program.

@@ -10,7 +10,6 @@ import numpy as np
 import klx
 from klx.questions.base import Point, Variable
 from klx.results.ranking import labelled
-from klx.results.statistics import Totals
 from klx.results.sums import BINS_PER_DOUBLING
 from klx.studies.ledger import Ledger
 from klx.studies.spec import written
@@ -61,14 +60,11 @@ def to_dataset(study: Study, ledger: Ledger) -> "xarray.Dataset":
 def _of_cells(study: Study, sums: np.ndarray) -> dict[str, np.ndarray]:
     """Return the variables of the cells, each (points, policies, ...), with NaN for no result."""
     layout, runs, points = study.layout, study.spec.runs, study.points
-    cells = np.array(
-        [[(x.adapted, x.engine, x.problem, x.on_host) for x in p.cells] for p in points], object
-    )
-    adapted, engine, problem, on_host = np.moveaxis(cells, -1, 0)
-    on_host = on_host.astype(bool)
+    cells = np.array([[(x.adapted, x.engine, x.problem) for x in p.cells] for p in points], object)
+    adapted, engine, problem = np.moveaxis(cells, -1, 0)
     slabs = []
     for part in (slice(start, start + _SLAB) for start in range(0, len(points), _SLAB)):
-        totals = Totals(layout, sums[part], runs, study.units[part], study.baseline, on_host[part])
+        totals = study.totals(sums, part)
         slabs.append(study.question.summarise(totals, points[part]))
         for index, policy in np.argwhere(totals.failed):
             point, failed = points[part][index], totals.failed[index, policy]

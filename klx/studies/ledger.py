@@ -64,6 +64,15 @@ class Ledger:
         )
         return [job for job in jobs if job.policies]
 
+    def ends(self) -> np.ndarray:
+        """Return, for each cell, the number that follows that of its last run."""
+        return np.array([[max(spans, default=(0, 0))[1] for spans in x] for x in self._spans])
+
+    def forget_from(self, first: int, policy: int) -> None:
+        """Take a policy's runs from this number on to be missing. Their sums must be gone."""
+        for cells in self._spans:
+            cells[policy] = tuple(span for span in cells[policy] if span[0] < first)
+
     def complement(self, runs: int, policies: Collection[int]) -> "Ledger":
         """Return a ledger of empty sums, that lacks just the runs these policies have here."""
         points, cells, words = self.sums.shape

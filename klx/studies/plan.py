@@ -6,14 +6,18 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import jax
+import numpy as np
 
 from klx._runtime.dispatch import host_device
 from klx._runtime.driver import even_width, lanes_for, side_by_side, workers_and_threads
+from klx.engines.block import tilted_size
 from klx.engines.registry import Pace, pace_of, state_size, table_bytes
 from klx.questions.base import Point
 from klx.results.sums import MOST_RUNS
 from klx.studies.ledger import Job, Ledger
 from klx.studies.study import Study
+from klx.unlucky.estimate import stages
+from klx.unlucky.runs import is_small_job
 
 _Item = TypeVar("_Item")
 
@@ -35,7 +39,8 @@ class Shape(NamedTuple):
 
     Each process keeps `threads` chunks going, and all of them together have `workers` cores or
     accelerators to play them on. With `table`, the jobs of a chunk are the same runs on the same
-    arms, and read one table of rewards.
+    arms, and read one table of rewards. The shape was chosen for so many `runs` in each cell.
+    With `tilted`, the program can play unlucky runs.
     """
 
     width: int
@@ -43,6 +48,8 @@ class Shape(NamedTuple):
     threads: int
     workers: int
     table: bool = False
+    runs: int = 1
+    tilted: bool = False
 
 
 def devices_for(study: Study) -> list[jax.Device]:
@@ -58,25 +65,40 @@ def pace_at(study: Study, point: Point, policy: int, platform: str) -> Pace | No
     return pace_of(cell.policy, point.arms, int(study.times[-1]), rounds, platform)
 
 
-def shape_for(study: Study, platform: str, devices: int) -> Shape:
-    """Size the chunks. The shape ignores what is finished, so a resumed sweep compiles the same."""
+def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]:
+    """Size the chunks of plain runs, and of unlucky runs. In a small study they are the same.
+
+    The shapes ignore what is finished, so a resumed sweep compiles the same.
+    """
+    runs, points = study.spec.runs, [study.points[group[0]] for group in study.groups]
+    plain = _shape_for(study, platform, devices, runs, 0)._replace(runs=runs)
+    if not study.can_be_unlucky(points[0]):
+        return plain, plain
+    is_small = is_small_job(points[0].arms, study.rounds / len(study.policies))
+    if is_small and not any(study.on_host):
+        return (plain._replace(tilted=True),) * 2
+    runs, room = next(stages(runs)).stop, tilted_size(points[0].arms)
+    return plain, _shape_for(study, platform, devices, runs, room)._replace(runs=runs, tilted=True)
+
+
+def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int) -> Shape:
     if not study.layout.is_summed:
         # A cell is computed whole, and spreads its own work over the cores and devices.
-        return Shape(study.spec.runs, jobs=1, threads=1, workers=1)
+        return Shape(runs, jobs=1, threads=1, workers=1)
     budget = _CPU_BYTES if platform == "cpu" else _ACCELERATOR_BYTES
     firsts = (study.points[group[0]] for group in study.groups)
-    room = max(state_size(x.policy, at.arms) for at in firsts for x in at.cells if x.engine)
+    room += max(state_size(x.policy, at.arms) for at in firsts for x in at.cells if x.engine)
     lanes = _HOST_LANES if all(study.on_host) else lanes_for(study.layout.arms, platform, room)
     lanes = min(lanes, max(budget // study.layout.bytes_per_run, 1))
     workers, threads = workers_and_threads(platform, devices)
     workers *= jax.process_count()
-    if sizes := _sizes_with_table(study, platform, lanes, workers):
+    if sizes := _sizes_with_table(study, platform, runs, lanes, workers):
         return Shape(*sizes, threads, workers, table=True)
     points = sum(map(len, study.groups))
     # With few points, cut their runs so that every worker has an equal share.
     shares = workers // math.gcd(workers, points) if points < 4 * workers else 1
-    width = even_width(study.spec.runs, min(lanes, MOST_RUNS), shares)
-    blocks = math.ceil(study.spec.runs / width)
+    width = even_width(runs, min(lanes, MOST_RUNS), shares)
+    blocks = math.ceil(runs / width)
     wanted = min(max(map(len, study.groups)) * blocks, math.ceil(points * blocks / workers))
     room = min(side_by_side(width, study.layout.arms, platform), max(lanes // width, 1))
     jobs = 1 if any(study.on_host) or study.question.stops_early else min(room, wanted)
@@ -84,7 +106,7 @@ def shape_for(study: Study, platform: str, devices: int) -> Shape:
 
 
 def _sizes_with_table(
-    study: Study, platform: str, lanes: int, workers: int
+    study: Study, platform: str, runs: int, lanes: int, workers: int
 ) -> tuple[int, int] | None:
     """Return a width and a number of jobs for chunks that share a table, if a table would pay."""
     if any(study.on_host):
@@ -102,10 +124,8 @@ def _sizes_with_table(
     # A table draws every reward of every arm, where a cell alone would draw only those it takes.
     jobs = math.ceil(cells / math.ceil(cells / (_TILE if platform == "cpu" else lanes)))
     room = (_CPU_TABLE_BYTES if platform == "cpu" else _ACCELERATOR_BYTES) // max(per_run, 1)
-    most = min(
-        lanes // jobs, room, MOST_RUNS, math.ceil(study.spec.runs * len(instances) / workers)
-    )
-    width = min(2 ** (int(most).bit_length() - 1), even_width(study.spec.runs, MOST_RUNS))
+    most = min(lanes // jobs, room, MOST_RUNS, math.ceil(runs * len(instances) / workers))
+    width = min(2 ** (int(most).bit_length() - 1), even_width(runs, MOST_RUNS))
     pays = per_run and jobs >= 2 * study.layout.arms and width * jobs >= _LEAST_TABLE_LANES
     return (width, jobs) if pays and most >= 1 else None
 
@@ -114,27 +134,35 @@ def _by_instance(study: Study, group: list[int]) -> Iterator[Iterator[int]]:
     return (points for _, points in itertools.groupby(group, lambda i: id(study.points[i].arms)))
 
 
-def chunks(study: Study, ledger: Ledger, shape: Shape) -> Iterator[list[Job]]:
+def missing(ledger: Ledger, job: Job, wanted: np.ndarray) -> Iterator[Job]:
+    """Yield what is still to be played of a job, for the cells that are wanted."""
+    for part in ledger.missing(*job[:3]):
+        if policies := tuple(x for x in part.policies or () if wanted[job.point, x]):
+            yield part._replace(policies=policies)
+
+
+def chunks(
+    study: Study, ledger: Ledger, shape: Shape, runs: range, wanted: np.ndarray
+) -> Iterator[list[Job]]:
     """Yield the missing jobs, in lists that share one horizon, one structure and their policies.
 
     They are cut from the chunks of an unbroken sweep, so a resumed one makes the very same calls.
     """
     for group in study.groups:
-        for chunk in _unbroken(study, group, shape):
+        for chunk in _unbroken(study, [x for x in group if wanted[x].any()], shape, runs):
             alike: dict[Hashable, list[Job]] = {}
-            for job in (part for whole in chunk for part in ledger.missing(*whole[:3])):
+            for job in (part for whole in chunk for part in missing(ledger, whole, wanted)):
                 alike.setdefault((job.policies, shape.table and job.first), []).append(job)
             for jobs in alike.values():
                 yield from batched(jobs, shape.jobs)
 
 
-def _unbroken(study: Study, group: list[int], shape: Shape) -> Iterator[list[Job]]:
-    runs, size = study.spec.runs, shape.jobs if shape.table else _TILE
+def _unbroken(study: Study, group: list[int], shape: Shape, runs: range) -> Iterator[list[Job]]:
     rows = (
-        [Job(point, first, min(first + shape.width, runs)) for point in tile]
+        [Job(point, first, min(first + shape.width, runs.stop)) for point in tile]
         for points in (_by_instance(study, group) if shape.table else [iter(group)])
-        for tile in batched(points, size)
-        for first in range(0, runs, shape.width)
+        for tile in batched(points, shape.jobs if shape.table else _TILE)
+        for first in runs[:: shape.width]
     )
     return rows if shape.table else batched(itertools.chain.from_iterable(rows), shape.jobs)
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import SingleDeviceSharding as Sharding
 from numpy.typing import ArrayLike
 
@@ -24,13 +24,15 @@ from klx._random import key_of
 from klx._runtime.dispatch import compiler_options, host_device
 from klx._runtime.driver import VECTOR, DevicePool, even_width, over_jobs
 from klx._runtime.threads import Memo, in_threads
-from klx.engines.problem import Problem
+from klx.engines.problem import Luck, Problem
 from klx.engines.registry import Pace
 from klx.questions.base import Cell, Point
-from klx.results.sums import Layout, add_up
+from klx.results.sums import WEIGHT, Layout, add_up, add_up_unlucky
 from klx.studies.ledger import Entry, Job
 from klx.studies.plan import Shape, pace_at
 from klx.studies.study import Study
+from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_tilts
+from klx.unlucky.tilts import Tilts
 
 # The named numbers of some jobs, each (jobs, runs, ...).
 _Numbers = Mapping[str, ArrayLike]
@@ -49,10 +51,12 @@ class Runner:
     """Plays the chunks of one study, called from `shape.threads` threads."""
 
     def __init__(
-        self, study: Study, shape: Shape, devices: list[jax.Device], code: str | None = None
+        self, study: Study, shape: Shape, runs: range, devices: list[jax.Device], code: str | None
     ) -> None:
         self.study, self.shape, self._platform = study, shape, devices[0].platform
-        self._pool, self._adder = DevicePool(devices, shape.threads), adder(study.layout)
+        self._pool, self._runs = DevicePool(devices, shape.threads), runs
+        self._adder = adder(add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up, study.layout)
+        self._tilts, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
         self._player = player(study.question.play, self._platform, code)
         # A program runs where its key is, since its other arguments are NumPy's.
         key = key_of(study.spec.seed)
@@ -60,7 +64,7 @@ class Runner:
         chunk_bytes = shape.jobs * shape.width * 8 * study.layout.values_per_run
         self._shared = Memo(max(SHARED_BYTES // chunk_bytes, sum(study.is_shared)))
         most = max(shape.jobs // VECTOR * VECTOR, VECTOR) * shape.width
-        self._wide = even_width(study.spec.runs, most, 1, max(shape.width, VECTOR))
+        self._wide = even_width(shape.runs, most, 1, max(shape.width, VECTOR))
 
     def __call__(self, chunk: list[Job]) -> Played:
         study, jobs = self.study, self._padded(chunk)
@@ -69,7 +73,10 @@ class Runner:
         plays: list[int] = []
 
         def count(policy: int, place: Sharding, baseline: _Numbers | None) -> _Numbers:
-            numbers = jax.device_put(self._numbers(policy, jobs, place, plays), place)
+            numbers = self._numbers(policy, jobs, place, plays)
+            if not point.cells[policy].on_host and (luck := self._luck(jobs, place)):
+                numbers = {**numbers, WEIGHT: luck.weight}
+            numbers = jax.device_put(numbers, place)
             arguments = self.to_add(jobs, numbers, baseline or numbers)
             rows = self._pool.program(self._adder, arguments, place)(*arguments)
             sums[:, policy] = np.asarray(rows)[: len(chunk)]
@@ -115,13 +122,13 @@ class Runner:
         points = [self.study.points[job.point] for job in jobs]
         cells = [(point.cells[policy].policy, point.arms, point.settings) for point in points]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *cells)
-        run_ids = np.add.outer([job.first for job in jobs], np.arange(self._width(jobs)))
         # Repeating the last time gives short horizons the same program as long ones.
         times = np.minimum(self.study.times, stop or points[0].horizon).astype(np.int32)
         pace = pace_at(self.study, points[0], policy, self._platform)
         if pace and self.shape.table and len(jobs) > 1:
             pace = pace.with_table(self.shape.width, int(self.study.times[-1]))
-        jobs_given = *stacked, run_ids.astype(np.int32)
+        luck = self._luck(jobs, place) if self.shape.tilted else None
+        jobs_given = *stacked, self._run_ids(jobs), luck
         return jobs_given, self._keys[place], times, np.int32(points[0].horizon), pace
 
     def to_add(self, jobs: list[Job], numbers: _Numbers, baseline: _Numbers) -> tuple[object, ...]:
@@ -132,6 +139,31 @@ class Runner:
             field.name: baseline[field.name] for field in self.study.layout.fields if field.paired
         }
         return numbers, paired, counts, self.study.units[points], self.study.thresholds[points]
+
+    def _run_ids(self, jobs: list[Job]) -> np.ndarray:
+        firsts = [job.first for job in jobs]
+        return np.add.outer(firsts, np.arange(self._width(jobs))).astype(np.int32)
+
+    def _luck(self, jobs: list[Job], place: Sharding) -> Luck | None:
+        """Return the tilts and the weights of the jobs' runs, which all the policies share."""
+        points = [self.study.points[job.point] for job in jobs]
+        if not self.study.can_be_unlucky(points[0]):
+            return None
+        horizon = np.int32(points[0].horizon)
+
+        def tilts(point: Point) -> Tilts | None:
+            return self._tilts.get(
+                point.key, lambda: jax.device_get(shared_tilts(point.arms, horizon))
+            )
+
+        def find() -> Luck:
+            stacked = jax.tree.map(lambda *x: np.stack(x), *((x.arms, tilts(x)) for x in points))
+            arguments = (*stacked, self._run_ids(jobs)), self._keys[place], horizon
+            program = luck_finder(self._platform, all_plain=not self.shape.tilted)
+            return self._pool.program(program, arguments, place)(*arguments)
+
+        keys = ((point.key, job.first) for point, job in zip(points, jobs, strict=True))
+        return self._lucks.get((place, *keys), find)
 
     def _numbers(self, policy: int, jobs: list[Job], place: Sharding, plays: list[int]) -> _Numbers:
         """Return a policy's numbers, which another point may have played. Count new runs."""
@@ -161,14 +193,16 @@ class Runner:
 
     def _padded(self, chunk: list[Job]) -> list[Job]:
         """Fill a chunk with jobs of no runs, so that every call has one shape."""
-        return chunk + [Job(chunk[0].point, 0, 0)] * (self.shape.jobs - len(chunk))
+        return chunk + [Job(chunk[0].point, chunk[0].first, chunk[0].first)] * (
+            self.shape.jobs - len(chunk)
+        )
 
     def _jobs_of(self, policy: int, jobs: list[Job]) -> list[Job]:
         """Return the jobs; or one wide job, if they share a table and this policy too."""
         if not self.shape.table or self.study.varies(policy):
             return jobs
-        first = jobs[0].first - jobs[0].first % self._wide
-        return [Job(jobs[0].point, first, min(first + self._wide, self.study.spec.runs))]
+        first = jobs[0].first - (jobs[0].first - self._runs.start) % self._wide
+        return [Job(jobs[0].point, first, min(first + self._wide, self._runs.stop))]
 
     def _width(self, jobs: list[Job]) -> int:
         return self._wide if self.shape.table and len(jobs) == 1 else self.shape.width
@@ -222,10 +256,10 @@ AnyRunner = Runner | WholeCells
 
 
 def runner_for(
-    study: Study, shape: Shape, devices: list[jax.Device], code: str | None = None
+    study: Study, shape: Shape, runs: range, devices: list[jax.Device], code: str | None = None
 ) -> AnyRunner:
     is_summed = study.layout.is_summed
-    return Runner(study, shape, devices, code) if is_summed else WholeCells(study, shape)
+    return Runner(study, shape, runs, devices, code) if is_summed else WholeCells(study, shape)
 
 
 def _on_host(
@@ -240,14 +274,15 @@ def _on_host(
     except InputError as error:
         logging.getLogger("klx").warning("%s stopped: %s", cell.engine, error)
         runs = (len(run_ids),) if layout.is_summed else ()
-        return {x.name: np.full((*runs, *layout.shape_of(x)), np.nan) for x in layout.fields}
+        blank = {x.name: np.full((*runs, *layout.shape_of(x)), np.nan) for x in layout.fields}
+        return blank | ({WEIGHT: np.ones(runs)} if layout.is_weighted else {})
 
 
 @functools.lru_cache(maxsize=16)
 def player(
     play: Callable[..., _Numbers], platform: str, code: str | None = None
 ) -> jax.stages.Wrapped:
-    """Return the program that plays jobs, which are `(policies, arms, settings, run_ids)`.
+    """Return the program that plays jobs, which are `(policies, arms, settings, run_ids, luck)`.
 
     Each value of `code` has its own cache of traces.
     """
@@ -256,23 +291,34 @@ def player(
         jobs: Any, key: Array, times: Array, horizon: Array, pace: Pace | None
     ) -> _Numbers:
         def play_job(*job: Any, **options: int) -> _Numbers:
-            policy, arms, settings, run_ids = job
-            problem = Problem(policy, arms, key, run_ids, times, horizon, pace=pace)
+            policy, arms, settings, run_ids, luck = job
+            problem = Problem(policy, arms, key, run_ids, times, horizon, pace=pace, luck=luck)
             return play(problem, settings, **options)
 
         if not pace or not pace.table_runs:
             return over_jobs(play_job, jobs)
         # The jobs become the lanes of one block, each with its own policy.
-        (policies, *alike, run_ids), width = jobs, pace.table_runs
+        (policies, *alike, run_ids, luck), width = jobs, pace.table_runs
         policies = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).repeat(width, -1), policies)
         alike = jax.tree.map(lambda x: x[0], alike)
-        runs = play_job(policies, *alike, run_ids.ravel(), policy_axes=-1)
+        lanes = jax.tree.map(lambda x: lax.collapse(x, 0, 2), (run_ids, luck))
+        runs = play_job(policies, *alike, *lanes, policy_axes=-1)
         return jax.tree.map(lambda x: x.reshape(*run_ids.shape, *x.shape[1:]), runs)
 
     return jax.jit(play_jobs, compiler_options=compiler_options(platform))
 
 
-@functools.lru_cache(maxsize=16)
-def adder(layout: Layout) -> jax.stages.Wrapped:
+@functools.cache
+def luck_finder(platform: str, all_plain: bool) -> jax.stages.Wrapped:
+    """Return the program that gives the luck of jobs, which are `(arms, tilts, run_ids)`."""
+
+    def find(jobs: Any, key: Array, horizon: Array) -> Luck:
+        return over_jobs(lambda *job: luck_of(*job, key, horizon, all_plain), jobs)
+
+    return jax.jit(find, compiler_options=compiler_options(platform))
+
+
+@functools.lru_cache(maxsize=32)
+def adder(add: Callable[..., Array], layout: Layout) -> jax.stages.Wrapped:
     """Return the program `numbers, baseline, counts, units, thresholds -> rows`."""
-    return jax.jit(lambda *jobs: over_jobs(functools.partial(add_up, layout), jobs))
+    return jax.jit(lambda *jobs: over_jobs(functools.partial(add, layout), jobs))

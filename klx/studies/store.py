@@ -13,7 +13,7 @@ import logging
 import time
 import uuid
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from klx.studies.identity import identity, in_doubt, saved_shapes
 from klx.studies.ledger import Entry, Ledger
 from klx.studies.spec import written
 from klx.studies.study import Study
+from klx.unlucky.runs import FIRST_UNLUCKY
 
 if TYPE_CHECKING:
     import xarray
@@ -99,7 +100,9 @@ class Store:
             if self._overwrite:
                 return
             raise InputError(f"{error}; choose another output, or allow --overwrite") from None
-        self._count(inheritance, found, (Entry(point, 0, runs, x) for point, x in enumerate(sums)))
+        self._count(
+            inheritance, found, _entries_of(sums, saved_shapes(inheritance.earlier, found), runs)
+        )
         self._ledger.devices.update(attributes["device"].split("; "))
         is_whole = runs == self._runs and inheritance.earlier is self._study
         self._is_written = is_whole and not self._ledger.doubted
@@ -124,7 +127,7 @@ class Store:
         try:
             if about["format"] not in (1, PART_FORMAT):
                 raise InputError(f"{self._name}.parts was written by another version of klx")
-            runs = max(stop for _, _, stop in spans)
+            runs = max(stop * (first < FIRST_UNLUCKY) for _, first, stop in spans)
             inheritance = self._admit(
                 about["identity"], about.get("spec"), runs, f"{self._name}.parts"
             )
@@ -226,3 +229,15 @@ class Store:
                 (self._folder / "lock").unlink(missing_ok=True)
                 self._folder.rmdir()
         self._lock.release()
+
+
+def _entries_of(sums: np.ndarray, shapes: dict[str, tuple[int, ...]], runs: int) -> Iterator[Entry]:
+    """Cut a result's rows into an entry for the plain runs, and some for the unlucky runs."""
+    for point, rows in enumerate(sums):
+        plain, counts = rows.copy(), unpack(shapes, rows).get("/unlucky", np.zeros(0))
+        for name, piece in unpack(shapes, plain).items():
+            piece *= "/unlucky" not in name
+        yield Entry(point, 0, runs, plain)
+        for count in set(counts.tolist()) - {0}:
+            policies = tuple(np.flatnonzero(counts == count).tolist())
+            yield Entry(point, FIRST_UNLUCKY, FIRST_UNLUCKY + count, rows - plain, policies)

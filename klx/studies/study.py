@@ -21,10 +21,12 @@ from klx.environments.base import laws_in
 from klx.exploration.calling import VARIABLES
 from klx.questions.base import Cell, Point, Variable
 from klx.results.ranking import COLUMNS
+from klx.results.statistics import Totals
 from klx.results.sums import Histogram, Layout, Number
 from klx.specs.recipes import Origin, Reader, Recipe
 from klx.specs.syntax import Numbers
 from klx.studies.spec import Spec
+from klx.unlucky.runs import can_be_unlucky
 
 _CELLS_NAMED = 8
 # The variables of every result.
@@ -90,6 +92,23 @@ class Study:
         return frozenset().union(
             *(x.names for x in (*recipes, *(self.policies[i] for i in policies)))
         )
+
+    def can_be_unlucky(self, point: Point) -> bool:
+        """Say whether the means at a point count unlucky runs."""
+        if not self.layout.is_weighted or not point.rounds:
+            return False
+        return self._once(structure(point.arms), lambda: can_be_unlucky(point.arms))
+
+    def played_cells(self) -> np.ndarray:
+        """Say which cells, (points, policies), are played: not refused, nor the copy of another."""
+        is_original = np.equal(self.originals, range(len(self.points)))[:, None]
+        return is_original & [[bool(cell.engine) for cell in x.cells] for x in self.points]
+
+    def totals(self, sums: np.ndarray, part: slice = slice(None)) -> Totals:
+        """Return what the sums of some of the points add up to."""
+        on_host = np.array([[cell.on_host for cell in x.cells] for x in self.points[part]])
+        runs, units = self.spec.runs, self.units[part]
+        return Totals(self.layout, sums[part], runs, units, self.baseline, on_host)
 
     def varies(self, policy: int) -> bool:
         """Say whether a policy changes between points that have the same arms and horizon."""

@@ -25,6 +25,8 @@ from klx.studies.runner import AnyRunner, Played, runner_for
 from klx.studies.spec import read_spec
 from klx.studies.store import Store
 from klx.studies.study import Study
+from klx.unlucky.estimate import stages
+from klx.unlucky.runs import FIRST_UNLUCKY
 
 if TYPE_CHECKING:
     import xarray
@@ -34,7 +36,10 @@ _CHUNKS_PER_EXCHANGE = 16
 
 
 class Progress(NamedTuple):
-    """How far a sweep is. `done` and `total` count the rounds that the result stands for."""
+    """How far a sweep is. `done` and `total` count the rounds that the result stands for.
+
+    The total grows as unlucky runs are added.
+    """
 
     done: int
     total: int
@@ -95,13 +100,13 @@ def run_study(
 
     sections = study.sections()
 
-    def begin() -> tuple[Ledger, list[plan.Shape]]:
+    def begin() -> tuple[Ledger, list[tuple[plan.Shape, plan.Shape]]]:
         ledger = Ledger(
             len(study.points), len(study.spec.names), study.layout.size, study.layout.dtype
         )
         if store:
             store.open(ledger)
-        return ledger, [plan.shape_for(x, devices[0].platform, len(devices)) for x in sections]
+        return ledger, [plan.shapes_for(x, devices[0].platform, len(devices)) for x in sections]
 
     with contextlib.closing(store) if store else contextlib.nullcontext():
         ledger, shapes = cluster.from_first(begin)
@@ -109,14 +114,28 @@ def run_study(
         known = store and study.runs_user_code and store.identity["policies or formulas"]
         code = cluster.from_first(lambda: json.dumps(known) if known else None)
 
-        def runners() -> Iterator[AnyRunner]:
-            return (runner_for(*pair, devices, code) for pair in zip(sections, shapes, strict=True))
+        def fill(ledger: Ledger, store: Store | None, runs: range, wanted: np.ndarray) -> None:
+            runners = (
+                runner_for(section, pair[runs.start >= FIRST_UNLUCKY], runs, devices, code)
+                for section, pair in zip(sections, shapes, strict=True)
+            )
+            _fill(ledger, study, runners, store, runs, wanted, meter)
 
+        plain, is_played = range(study.spec.runs), study.played_cells()
         if ledger.doubted:
-            again = ledger.complement(study.spec.runs, ledger.doubted)
-            _fill(again, study, runners(), None, progress)
+            meter, again = _Meter(progress), ledger.complement(len(plain), ledger.doubted)
+            fill(again, None, plain, is_played)
             _replace_doubted(study, ledger, again, str(out))
-        _fill(ledger, study, runners(), store, progress)
+        meter = _Meter(progress)
+        fill(ledger, store, plain, is_played)
+        for stage in stages(len(plain)):
+            runs = range(FIRST_UNLUCKY + stage.start, FIRST_UNLUCKY + stage.stop)
+            wanted = (ledger.ends() > runs.start) | is_played & _need_more(
+                study, ledger, stage.start
+            )
+            if not wanted.any():
+                break
+            fill(ledger, store, runs, wanted)
         for point, original in enumerate(study.originals):
             ledger.sums[point] = ledger.sums[original]
         dataset = to_dataset(study, ledger)
@@ -144,6 +163,7 @@ def _replace_doubted(study: Study, saved: Ledger, again: Ledger, out: str) -> No
                 "--overwrite"
             )
         saved.sums[:, policy] = again.sums[:, policy]
+        saved.forget_from(FIRST_UNLUCKY, policy)
 
 
 def _agree(layout: Layout, saved: np.ndarray, again: np.ndarray, runs: int, but: set[str]) -> bool:
@@ -167,31 +187,63 @@ def describe_devices() -> str:
     return " + ".join(f"{count} x {kind}" for kind, count in kinds.items())
 
 
+def _need_more(study: Study, ledger: Ledger, unlucky: int) -> np.ndarray:
+    """Say which cells have so many unlucky runs, and should have more."""
+    can = np.array([[study.can_be_unlucky(point)] for point in study.points])
+    if not can.any():
+        return can
+    totals = study.totals(ledger.sums).at_horizon()
+    wanted = can & (totals.pieces["/unlucky"] == unlucky) & (totals.failed == 0)
+    if unlucky:
+        parts = totals.parts(study.layout.fields[0].name)
+        wanted &= parts.need_more(study.spec.runs, unlucky).reshape(*wanted.shape, -1).any(-1)
+    return wanted
+
+
+class _Meter:
+    """Counts rounds for `progress`. The total grows as stages of unlucky runs are begun."""
+
+    def __init__(self, progress: Callable[[Progress], None] | None) -> None:
+        self._progress, self._started = progress, 0.0
+        self.total = self.left = self._covered = self._played = 0
+
+    def start(self) -> None:
+        self._started = self._started or time.perf_counter()
+
+    def count(self, covered: int, played: int) -> None:
+        self._covered, self._played = self._covered + covered, self._played + played
+        self.left, spent = self.left - covered, time.perf_counter() - self._started
+        if self._progress and self._covered:
+            speeds = self._played / spent, spent * self.left / self._covered
+            self._progress(Progress(self.total - self.left, self.total, *speeds))
+
+
 def _fill(
     ledger: Ledger,
     study: Study,
     runners: Iterable[AnyRunner],
     store: Store | None,
-    progress: Callable[[Progress], None] | None,
+    runs: range,
+    wanted: np.ndarray,
+    meter: _Meter,
 ) -> None:
-    """Play the runs that the ledger lacks."""
+    """Play those of the runs that the ledger lacks, in the cells that are wanted."""
 
     def rounds_in(job: Job | Entry) -> int:
-        point = study.points[job.point]
-        cells = sum(bool(point.cells[policy].engine) for policy in job.policies or ())
-        return (job.stop - job.first) * point.horizon * cells
+        return (job.stop - job.first) * study.points[job.point].horizon * len(job.policies or ())
 
-    points = itertools.chain.from_iterable(study.groups)
-    left = sum(rounds_in(job) for x in points for job in ledger.missing(x, 0, study.spec.runs))
-    total, started, covered, played = study.rounds, 0.0, 0, 0
+    for point in np.flatnonzero(wanted.any(1)).tolist():
+        meter.total += len(runs) * study.points[point].horizon * int(wanted[point].sum())
+        whole = Job(point, runs.start, runs.stop)
+        meter.left += sum(map(rounds_in, plan.missing(ledger, whole, wanted)))
     try:
         for runner in runners:
-            chunks = plan.chunks(runner.study, ledger, runner.shape)
+            chunks = plan.chunks(runner.study, ledger, runner.shape, runs, wanted)
             if (first := next(chunks, None)) is None:
                 continue
             ledger.devices.add(describe_devices())
             runner.compile(first)
-            started = started or time.perf_counter()
+            meter.start()
             for entries, rounds in _play(runner, itertools.chain([first], chunks)):
                 if (narrow := runner.study.layout) != study.layout:
                     entries = [
@@ -201,10 +253,7 @@ def _fill(
                     ledger.add(entry)
                 if store:
                     store.keep(entries)
-                covered, played = covered + sum(map(rounds_in, entries)), played + rounds
-                spent, rest = time.perf_counter() - started, left - covered
-                if progress and covered:
-                    progress(Progress(total - rest, total, played / spent, spent * rest / covered))
+                meter.count(sum(map(rounds_in, entries)), rounds)
     finally:
         if store:
             store.save()

@@ -24,12 +24,12 @@ class Parts(NamedTuple):
         usual: The mean of the plain runs that were kept. Its error is scaled down by the chance
             that the unlucky runs stand for.
         excess: The mean, over the unlucky runs, of weight × (value - the usual mean).
-        excess_square: Their mean of weight × (value - the usual mean)².
+        excess_size: The root of their mean of weight × (value - the usual mean)².
     """
 
     usual: Estimate
     excess: Estimate
-    excess_square: Floats
+    excess_size: Floats
 
     @classmethod
     def of(cls, values: Array, weights: Array, runs: int) -> "Parts":
@@ -46,7 +46,7 @@ class Parts(NamedTuple):
         weights, deviations = weights[runs:], values[runs:] - mean
         terms = weights * deviations
         usual = Estimate(mean, error * (1 - weights.mean()))
-        return cls(usual, Estimate.of(terms), (terms * deviations).mean(0))
+        return cls(usual, Estimate.of(terms), (terms * deviations).mean(0) ** 0.5)
 
     @property
     def estimate(self) -> Estimate:
@@ -61,7 +61,7 @@ class Parts(NamedTuple):
         """
         excess = np.maximum(self.excess.mean, 0)
         with np.errstate(all="ignore"):
-            share, chance = excess / self.estimate.mean, excess * (excess / self.excess_square)
+            share, chance = excess / self.estimate.mean, (excess / self.excess_size) ** 2
         return np.where(excess > 0, share, 0), np.where(excess > 0, chance, np.nan)
 
     def need_more(self, runs: int, unlucky: int) -> np.ndarray:

@@ -19,8 +19,8 @@ from klx.policies.base import AnyPolicy
 from klx.unlucky.estimate import Parts, in_words, stages
 from klx.unlucky.runs import (
     FIRST_UNLUCKY,
-    WORTH_A_PROGRAM,
     can_be_unlucky,
+    is_small_job,
     leap_with_weights,
     with_luck,
 )
@@ -106,6 +106,7 @@ def mean_regret(
     if engine != "leaps":
         problem = problem._replace(pace=pace_of(policy, arms, horizon, len(run_ids) * horizon))
     runs, has_tilt = len(run_ids), can_be_unlucky(arms)
+    is_small = engine != "leaps" and is_small_job(arms, runs * horizon)
 
     def play(run_ids: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the regret, the pulls and the weight of each run."""
@@ -113,17 +114,17 @@ def mean_regret(
         if engine == "leaps":
             pulls, weights = leap_with_weights(own)
             return regret_of(pulls, np.asarray(arms.means, float)), pulls, weights
-        own = with_luck(own) if has_tilt else own
-        _, account, ok, *_ = record_runs(Recorder(), own)
+        all_plain = not is_small and run_ids[0] < FIRST_UNLUCKY
+        luck = with_luck(own, all_plain).luck if has_tilt else None
+        _, account, ok, *_ = record_runs(Recorder(), own._replace(luck=None if all_plain else luck))
         if not np.all(ok):
             raise InputError(
                 "a run met a NaN in an index or a reward, or an arm that does not exist"
             )
-        weights = own.luck.weight if own.luck else np.ones(runs)
+        weights = luck.weight if luck else np.ones(runs)
         return tuple(np.asarray(x, float) for x in (account.regret, account.pulls, weights))
 
     # Batches of one size share a program, and in a small job that of the plain runs.
-    is_small = engine != "leaps" and runs * horizon < WORTH_A_PROGRAM
     found, size = play(run_ids), runs if is_small else max(next(stages(runs)).stop, _LEAST_BATCH)
     regret, pulls, weights = found
     for stage in stages(runs) if has_tilt else ():

@@ -9,6 +9,7 @@ them, so policies share their weights and stay paired.
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from klx._checks import no_gradient
+from klx._checks import is_traced, no_gradient
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree, static
 from klx._random import portable, random_words, uniform
@@ -24,7 +25,7 @@ from klx._runtime.dispatch import host_device, in_float64
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
 from klx.arms.laws import law_of, tiltable
-from klx.engines.block import environment_of_run
+from klx.engines.block import environment_of_run, tilted_size
 from klx.engines.leaps.lanes import TILT_LENGTHS
 from klx.engines.leaps.playing import play_watching
 from klx.engines.problem import Luck, Problem
@@ -35,7 +36,8 @@ from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
 # Runs with this number or a higher one are unlucky.
 FIRST_UNLUCKY = 2**30
 # About the rounds that are played in the time that one more program takes to compile.
-WORTH_A_PROGRAM = 10**8
+_WORTH_A_PROGRAM = _WORTH_THREADS = 10**8
+_FEW_NUMBERS = 1024
 # The likelihood ratio at which a start is counted half by plain runs and half by unlucky ones.
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.
@@ -72,16 +74,32 @@ def can_be_unlucky(arms: Arms | Environment) -> bool:
     return answers[0]
 
 
+@jax.jit
+def shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
+    """Choose the tilts that all the runs have; or None, if each draws its own arms."""
+    law = tiltable(no_gradient(laws_in(arms)[0]))
+    return None if law is None else tilts_of(law, horizon, as_environment(arms).width, _GRID)
+
+
 @tolerant
-def luck_of(arms: Arms | Environment, key: Array, run_ids: Array, horizon: Array) -> Luck:
-    """Give the tilt and the weight of each of a block's runs. All of this may be traced."""
+def luck_of(
+    arms: Arms | Environment,
+    shared: Tilts | None,
+    run_ids: Array,
+    key: Array,
+    horizon: Array,
+    all_plain: bool = False,
+) -> Luck:
+    """Give the tilt and the weight of each of a block's runs, whose `shared_tilts` are given."""
     environment = no_gradient(jax.tree.map(jnp.asarray, as_environment(arms)))
 
     def of_run(streams: Streams, run: Array) -> Luck:
         law = tiltable(laws_in(environment_of_run(environment, streams))[0])
-        tilts = tilts_of(law, horizon, environment.width, _GRID)
+        assert law is not None
+        tilts = shared or tilts_of(law, horizon, environment.width, _GRID)
         length, theta = _tilt_of_run(tilts, key, run, len(law))
-        streams = dataclasses.replace(streams, tilted=Tilted(length, law.tilted(theta)))
+        if not all_plain:
+            streams = dataclasses.replace(streams, tilted=Tilted(length, law.tilted(theta)))
         totals = lax.map(lambda x: _first_totals(law, streams, *x), (tilts.arms, tilts.longest))
         counts = jnp.broadcast_to(lengths_of(_GRID[0]), totals.shape)
         return Luck(length, theta, _weight(tilts, streams, run, totals, counts))
@@ -89,16 +107,30 @@ def luck_of(arms: Arms | Environment, key: Array, run_ids: Array, horizon: Array
     return jax.vmap(of_run)(Streams.of_runs(key, run_ids), run_ids)
 
 
-def with_luck(problem: Problem) -> Problem:
+def is_small_job(arms: Arms | Environment, rounds: float) -> bool:
+    """Say whether plain runs should be played by the program of the unlucky runs.
+
+    That program is a little slower, and much slower for a law with many values, but it then need
+    not be compiled twice.
+    """
+    return rounds < _WORTH_A_PROGRAM and tilted_size(arms) <= _FEW_NUMBERS
+
+
+def with_luck(problem: Problem, all_plain: bool = False) -> Problem:
     """Return the problem with the luck of its runs, found on all the cores and devices."""
-    shared, most = (problem.arms, problem.key, problem.horizon), lanes_for(len(problem.arms))
-    return problem._replace(
-        luck=over_runs(_luck_of_rows, shared, problem.run_ids, most, brief=True)
-    )
+    arms, horizon = problem.arms, jnp.int32(problem.horizon)
+    shared = arms, shared_tilts(arms, horizon), problem.key, horizon
+    most = lanes_for(len(arms), room=0 if all_plain else tilted_size(arms))
+    brief = not is_traced(horizon) and len(problem.run_ids) * int(horizon) < _WORTH_THREADS
+    luck = over_runs(_LUCK_OF_ROWS[all_plain], shared, problem.run_ids, most, brief=brief)
+    return problem._replace(luck=luck)
 
 
-def _luck_of_rows(shared: tuple[Arms | Environment, Array, Array], run_ids: Array) -> Luck:
-    return luck_of(*shared[:2], run_ids, shared[2])
+def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:
+    return luck_of(*shared[:2], run_ids, *shared[2:], all_plain)
+
+
+_LUCK_OF_ROWS = [functools.partial(_luck_of_rows, flag) for flag in (False, True)]
 
 
 def leap_with_weights(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

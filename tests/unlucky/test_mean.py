@@ -91,7 +91,7 @@ def test_a_starved_best_arm_is_counted_and_named():
 def test_unlucky_runs_weigh_as_much_as_the_plain_runs_that_are_left_out(arms):
     runs = 20_000
     run_ids = np.r_[np.arange(runs), FIRST_UNLUCKY + np.arange(runs)].astype(np.int32)
-    luck = jax.jit(luck_of)(arms, KEY, run_ids, 1000)
+    luck = jax.jit(luck_of)(arms, None, run_ids, KEY, 1000)
     kept, weights = np.split(np.asarray(luck.weight, float), 2)
     left_out, stood_for = klx.Estimate.of(1 - kept), klx.Estimate.of(weights)
     assert set(kept) == {0, 1} and not luck.length[:runs].any()
