@@ -110,11 +110,11 @@ def mean_regret(
 
     def play(run_ids: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the regret, the pulls and the weight of each run."""
-        own = problem._replace(run_ids=run_ids)
         if engine == "leaps":
-            pulls, weights = leap_with_weights(own)
+            pulls, weights = leap_with_weights(problem._replace(run_ids=run_ids))
             return regret_of(pulls, np.asarray(arms.means, float)), pulls, weights
-        all_plain = not is_small and run_ids[0] < FIRST_UNLUCKY
+        own = problem._replace(run_ids=run_ids.astype(np.int32))
+        all_plain = not is_small and own.run_ids[0] >= 0
         luck = with_luck(own, all_plain).luck if has_tilt else None
         _, account, ok, *_ = record_runs(Recorder(), own._replace(luck=None if all_plain else luck))
         if not np.all(ok):
@@ -129,7 +129,7 @@ def mean_regret(
     regret, pulls, weights = found
     for stage in stages(runs) if has_tilt else ():
         while (played := len(found[0]) - runs) < stage.stop:
-            more = play(FIRST_UNLUCKY + played + np.arange(size, dtype=np.int32))
+            more = play(FIRST_UNLUCKY + played + np.arange(size))
             found = tuple(map(np.concatenate, zip(found, more, strict=True)))
         regret, pulls, weights = (x[: runs + stage.stop] for x in found)
         if not Parts.of(regret[:, -1], weights, runs).need_more(runs, stage.stop):

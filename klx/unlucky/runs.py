@@ -33,8 +33,8 @@ from klx.environments.base import Environment, as_environment, blank_arm, is_pla
 from klx.environments.streams import Streams, Tilted
 from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
 
-# Runs with this number or a higher one are unlucky.
-FIRST_UNLUCKY = 2**30
+# Runs with this number or a higher one are unlucky. In a program's int32 they are negative.
+FIRST_UNLUCKY = 2**31
 # About the rounds that are played in the time that one more program takes to compile.
 _WORTH_A_PROGRAM = _WORTH_THREADS = 10**8
 _FEW_NUMBERS = 1024
@@ -142,7 +142,7 @@ def leap_with_weights(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     law, runs = in_float64(law_of(problem.arms)), len(problem.run_ids)
     # Whole blocks, so that few programs serve all numbers of runs.
     padded = np.minimum(np.arange(256 * -(-runs // 256)), runs - 1)
-    run_ids = np.asarray(problem.run_ids, np.int32)[padded]
+    run_ids = np.asarray(problem.run_ids).astype(np.int32)[padded]
     with jax.enable_x64(), jax.default_device(host_device("leaping")):
         tilts, *tilt = _leap_tilts(law, problem.key, run_ids, float(problem.horizon))
         luck = Luck(*(np.asarray(x)[:runs] for x in tilt), weight=None)
@@ -169,7 +169,7 @@ def _tilt_of_run(tilts: Tilts, key: Array, run: Array, arms: int) -> tuple[Array
     # No run has the number that is folded in here.
     word = random_words(portable(key), np.uint32(2**32 - 2))[0] + jnp.uint32(run) * _GOLDEN_WORD
     length, theta = tilts.pick(word, arms)
-    return length * (run >= FIRST_UNLUCKY), theta
+    return length * (run < 0), theta
 
 
 def _first_totals(law: Arms, streams: Streams, arm: Array, longest: Array) -> Array:
@@ -187,4 +187,4 @@ def _weight(tilts: Tilts, streams: Streams, run: Array, totals: Array, counts: A
     """Give an unlucky run's weight; and for a plain run, 1 if it is kept and else 0."""
     ratio = tilts.likelihood_ratio(totals, counts)
     is_kept = uniform(streams.for_luck()) * (1 + (ratio / _EVEN_RATIO) ** 2) < 1
-    return jnp.where(run >= FIRST_UNLUCKY, 1 / (ratio + _EVEN_RATIO**2 / ratio), is_kept)
+    return jnp.where(run < 0, 1 / (ratio + _EVEN_RATIO**2 / ratio), is_kept)
