@@ -159,7 +159,7 @@ def _slopes(
         }
 
     if not (values := named(find_g(source) or source)):
-        result = klx.simulate(policy_of(source), *given, at=[])
+        result = klx.mean_regret(policy_of(source), *given, at=[])
         regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
         return {"regret": regret, "stderr": stderr, "constants": []}
     slopes = klx.sensitivity.regret_slopes(source, *given, scale=scale, method=method)

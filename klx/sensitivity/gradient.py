@@ -168,7 +168,8 @@ def expected_regret(
         first_run: The number of the first run.
 
     Returns:
-        One number: the mean regret that `klx.simulate` gives with the same key.
+        One number: the mean regret of the runs of `klx.simulate` with the same key, and of a
+            quarter as many unlucky runs, weighted as in `klx.mean_regret`.
 
     Examples:
         >>> import klx

@@ -24,6 +24,8 @@ from klx.engines.problem import Problem
 from klx.engines.recorders import Recorder, Round
 from klx.engines.rounds import record_runs
 from klx.environments import Account
+from klx.unlucky.estimate import Parts
+from klx.unlucky.runs import with_unlucky_runs
 
 # A reward is rare if its chance is below the first. The runs must meet it so often, on average.
 _RARE, _LEAST_MET = 0.1, 20
@@ -86,15 +88,19 @@ def slopes_in_arms(problem: Problem) -> Estimate:
         "regret has a corner, and no slope, where the best arms tie: part them",
     )
     arms = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), problem.arms)
+    runs, (problem, factors) = len(problem.run_ids), with_unlucky_runs(problem)
     regret, pulls, terms, control = (x[:, -1] for x in record_runs(_Scores(arms), problem).values)
     if isinstance(law, Bernoulli | Poisson):
         # A reward that is never met would drop its part of the slope, and of the error too.
         has_slope &= _checked(
-            ((law.variances > _RARE) | (law.variances * pulls.sum(0, float) >= _LEAST_MET)).all(),
+            (
+                (law.variances > _RARE) | (law.variances * pulls[:runs].sum(0, float) >= _LEAST_MET)
+            ).all(),
             f"a slope in the arms needs each arm's rarer reward about {_LEAST_MET} times, and "
             "these runs meet it less often: play more runs",
         )
     # Each run's baseline is the other runs' mean regret, which its own rewards cannot move.
-    others = (regret.sum() - regret) / max(len(regret) - 1, 1)
+    others = ((factors * regret).sum() - factors * regret) / max(len(regret) - 1, 1)
     terms = jnp.where(has_slope, terms - others[:, None] * control, jnp.nan)
-    return Estimate(*map(ravel_pytree(arms)[1], Estimate.of(terms)))
+    weights = problem.luck.weight if problem.luck else factors
+    return Estimate(*map(ravel_pytree(arms)[1], Parts.of(terms, weights, runs).estimate))

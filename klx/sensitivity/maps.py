@@ -134,7 +134,7 @@ def sensitivity_map(
     found, check = jax.device_get(splits.checked_splits(problem, scale, h))
     refuse_failure(found.weights)
     check.warn_unless_passed()
-    apart = (found.weights != 0).any(1)
+    apart, runs = (found.weights != 0).any(1), len(found.weights)
     found = jax.tree.map(lambda leaf: leaf[apart], found)
     times = _whole(crowded_at_the_end(len(arms), int(problem.horizon), bins + 1))
     counts = _whole(np.geomspace(1, problem.horizon - len(arms) + 1, bins + 1))

@@ -15,16 +15,20 @@ from klx._estimate import Estimate
 from klx._pytree import pytree
 from klx._runtime.dispatch import for_each
 from klx._runtime.driver import lanes_for, mean_over_runs, side_by_side
-from klx.engines.problem import Problem
+from klx.engines.problem import Luck, Problem
 from klx.engines.recorders import Recorder
 from klx.engines.registry import play, state_size
 from klx.engines.rounds import record_runs
 from klx.exploration.calling import Exploration, evaluate
 from klx.policies.base import AnyPolicy
 from klx.sensitivity.parameters import Parameters, Settings, g_of, with_g
+from klx.unlucky.estimate import Parts
+from klx.unlucky.runs import with_unlucky_runs
 
 # Folded into the key for an estimator's own draws. No run has this number, so no reward uses it.
 OWN_DRAWS = 2**32 - 1
+# The numbers of some runs, their luck, and the factors that `with_unlucky_runs` gives them.
+Rows = tuple[Array, Luck | None, Array]
 
 
 def _regrets(problem: Problem) -> Array:
@@ -40,19 +44,25 @@ def refuse_failure(value: ArrayLike, advice: str = "and klx.simulate names it") 
 
 def regret_of(problem: Problem) -> Estimate:
     """Estimate the policy's mean regret at the horizon; raise if a run fails."""
-    regret = Estimate.of(_regrets(problem))
+    runs, (problem, _) = len(problem.run_ids), with_unlucky_runs(problem)
+    weights = problem.luck.weight if problem.luck else jnp.ones(runs)
+    regret = Parts.of(_regrets(problem), weights, runs).estimate
     refuse_failure(regret.mean)
     return regret
 
 
 def _rise(
-    problem: Problem, policy_at: Callable[[Array], AnyPolicy], ends: Array, together: int = 1
+    problem: Problem,
+    factors: Array,
+    policy_at: Callable[[Array], AnyPolicy],
+    ends: Array,
+    together: int = 1,
 ) -> tuple[Estimate, Array]:
     """Estimate the rise in regret between the policies at two ends, and their mean regret."""
     below, above = for_each(
         lambda end: _regrets(problem._replace(policy=policy_at(end))), ends, together
     )
-    return Estimate.paired(above, below), (above + below).mean() / 2
+    return Estimate.of(factors * (above - below)), (factors * (above + below)).mean() / 2
 
 
 def secants(
@@ -64,11 +74,12 @@ def secants(
     each in a random direction, and a secant is then averaged over the ends of the other numbers.
     """
     (low, high), places = ends, jnp.arange(len(ends[0]))
+    problem, factors = with_unlucky_runs(problem)
     together = side_by_side(len(problem.run_ids), len(problem.arms))
 
     def alone(place: Array) -> tuple[Estimate, Array]:
         moved = jnp.where(places == place, jnp.stack(ends), parameters.values)
-        return _rise(problem, parameters.policy_at, moved, together)
+        return _rise(problem, factors, parameters.policy_at, moved, together)
 
     # With one number a direction would only exchange the twins, and shared policies are faster.
     # A policy that is made of settings may close over them, and so cannot differ between lanes.
@@ -76,19 +87,18 @@ def secants(
         (mean, stderr), middles = for_each(alone, places, together // 2)
         regret = middles.mean()
     else:
-        shared = problem._replace(run_ids=problem.run_ids[:0]), parameters, low, high
+        shared = problem._replace(run_ids=problem.run_ids[:0], luck=None), parameters, low, high
         most = lanes_for(2 * len(problem.arms), room=2 * state_size(problem.policy, problem.arms))
-        mean, stderr = mean_over_runs(_in_random_directions, shared, problem.run_ids, most)
+        rows = problem.run_ids, problem.luck, factors
+        mean, stderr = mean_over_runs(_in_random_directions, shared, rows, most)
         mean, stderr, regret = mean[:-1], stderr[:-1], mean[-1]
     # Dividing last keeps the squares in range, whatever the numbers' sizes.
     return Estimate(mean / (high - low), stderr / (high - low)), regret
 
 
-def _in_random_directions(
-    shared: tuple[Problem, Parameters, Array, Array], runs: Array | np.ndarray
-) -> Array:
+def _in_random_directions(shared: tuple[Problem, Parameters, Array, Array], rows: Rows) -> Array:
     """Give, for each run, its twins' difference in each number's direction, and their mean."""
-    problem, parameters, low, high = shared
+    (problem, parameters, low, high), (runs, luck, factors) = shared, rows
 
     def goes_up(run: ArrayLike) -> Array:
         key = jax.random.fold_in(jax.random.fold_in(problem.key, OWN_DRAWS), run)
@@ -97,9 +107,15 @@ def _in_random_directions(
     up = jax.vmap(goes_up)(runs)
     values = jnp.where(jnp.concatenate([up, ~up]), high, low)
     policies = jax.vmap(parameters.policy_at, 0, -1)(values)
-    twins = problem._replace(policy=policies, run_ids=jnp.tile(runs, 2))
-    first, second = play(twins, policy_axes=-1).regret.reshape(2, -1, 1)
+    twins = as_twins(problem._replace(policy=policies), runs, luck)
+    first, second = factors[:, None] * play(twins, policy_axes=-1).regret.reshape(2, -1, 1)
     return jnp.hstack([jnp.where(up, first - second, second - first), (first + second) / 2])
+
+
+def as_twins(problem: Problem, run_ids: Array, luck: Luck | None) -> Problem:
+    """Return the problem that plays these runs in each half of its lanes."""
+    run_ids, luck = jax.tree.map(lambda x: jnp.concatenate([x, x]), (run_ids, luck))
+    return problem._replace(run_ids=run_ids, luck=luck)
 
 
 @pytree
@@ -121,6 +137,8 @@ class Scaled:
 
 def overall_slope(problem: Problem, scale: ArrayLike) -> Estimate:
     """Estimate the slope of regret in a factor on g, between 1 - scale and 1 + scale."""
-    policy, factors = problem.policy, 1 + jnp.array([-1, 1]) * scale
-    rise, _ = _rise(problem, lambda factor: with_g(policy, Scaled(g_of(policy), factor)), factors)
+    policy, ends = problem.policy, 1 + jnp.array([-1, 1]) * scale
+    rise, _ = _rise(
+        *with_unlucky_runs(problem), lambda x: with_g(policy, Scaled(g_of(policy), x)), ends
+    )
     return Estimate(rise.mean / (2 * scale), rise.stderr / (2 * scale))

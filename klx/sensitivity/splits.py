@@ -20,7 +20,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -40,8 +39,9 @@ from klx.environments.streams import Streams
 from klx.exploration.calling import Exploration, evaluate, reads_all_arms
 from klx.policies.base import AnyPolicy, method_of, suited, unwrapped
 from klx.policies.forgetting import forgets
-from klx.sensitivity.paired import OWN_DRAWS, Scaled, overall_slope
+from klx.sensitivity.paired import OWN_DRAWS, Rows, Scaled, as_twins, overall_slope
 from klx.sensitivity.parameters import Parameters, find_g, g_of, with_g
+from klx.unlucky.runs import with_unlucky_runs
 
 FIRST_H = 0.03
 # The share of late rounds in which twins are level: what h aims at, and what the result is not
@@ -110,17 +110,18 @@ def last_splits(
     Each run multiplies g by its own factor between 1 - scale and 1 + scale, which makes the
     weights add up to the secant that paired runs measure, and not to a slope on one stair.
     """
-    run_ids, h = problem.run_ids, jnp.asarray(h, float)
-    problem = problem._replace(
-        policy=suited(problem.policy, laws_in(problem.arms)[0]), run_ids=run_ids[:0]
-    )
+    (problem, factors), h = with_unlucky_runs(problem), jnp.asarray(h, float)
+    run_ids, rows = problem.run_ids, (problem.run_ids, problem.luck, factors)
+    policy = suited(problem.policy, laws_in(problem.arms)[0])
+    problem = problem._replace(policy=policy, run_ids=run_ids[:0], luck=None)
     width = even_width(len(run_ids), lanes_for(2 * len(problem.arms)), step=16)
 
-    def play(run_ids: Array | np.ndarray, h: Array) -> Splits:
-        return over_runs(_play_twins, (problem, scale, h), run_ids, width, step=width)
+    def play(part: slice, h: Array) -> Splits:
+        some = jax.tree.map(lambda x: x[part], rows)
+        return over_runs(_play_twins, (problem, scale, h), some, width, step=width)
 
     def trial(now: tuple[Array, Array, Splits]) -> tuple[Array, Array, Splits]:
-        splits = play(run_ids[:width], h := now[1])
+        splits = play(slice(width), h := now[1])
         merged = splits.merged.mean()
         smaller = next_h(h, merged, aim)
         again = (1 - merged > 1.3 * (1 - aim)) & (smaller < h)
@@ -129,8 +130,8 @@ def last_splits(
     one, two = (first := len(run_ids[:width]),), (first, 2)
     counters = jnp.zeros(one, jnp.int32), jnp.zeros(two, jnp.int32)
     empty = Splits(*counters, jnp.zeros(two), jnp.zeros(one), jnp.zeros(one))
-    _, h, splits = until(trial, (jnp.array(False), h, empty), (problem, run_ids, scale))
-    parts = [splits, play(run_ids[width:], h)] if len(run_ids) > width else [splits]
+    _, h, splits = until(trial, (jnp.array(False), h, empty), (problem, rows, scale))
+    parts = [splits, play(slice(width, None), h)] if len(run_ids) > width else [splits]
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts), h
 
 
@@ -141,19 +142,19 @@ def next_h(h: Array, merged: Array, aim: float) -> Array:
     return jnp.clip(h * change, 32 * jnp.finfo(h.dtype).eps, FIRST_H)
 
 
-def _play_twins(shared: tuple[Problem, ArrayLike, Array], run_ids: Array | np.ndarray) -> Splits:
+def _play_twins(shared: tuple[Problem, ArrayLike, Array], rows: Rows) -> Splits:
     """Play one block. The first half of the lanes has +h, and the second half has -h."""
-    (problem, scale, h), width = shared, len(run_ids)
-    g, run_ids = g_of(problem.policy), jnp.tile(run_ids, 2)
-    words = Streams.of_runs(jax.random.fold_in(problem.key, OWN_DRAWS), run_ids).words
+    (problem, scale, h), width = shared, len(rows[0])
+    g, problem = g_of(problem.policy), as_twins(problem, *rows[:2])
+    words = Streams.of_runs(jax.random.fold_in(problem.key, OWN_DRAWS), problem.run_ids).words
     factors = 1 + scale * (2 * uniform_from(*words[:2]) - 1)
     of_lane = factors, jnp.repeat(jnp.stack([h, -h]), width), words[2]
     policy = with_g(problem.policy, _Perturbed(g, *of_lane))
     axes = jax.tree.map(lambda leaf: -1 if any(leaf is x for x in of_lane) else None, policy)
     late = problem.horizon - jnp.maximum(problem.horizon // 10, 1)
-    kept = record_block(LastSplit(late), problem._replace(policy=policy, run_ids=run_ids), axes)
+    kept = record_block(LastSplit(late), problem._replace(policy=policy), axes)
     last, level_rounds, _ = jax.tree.map(lambda leaf: leaf[:width, 0], kept.values)
-    plus, minus = kept.values[2].reshape(2, width)
+    plus, minus = rows[2] * kept.values[2].reshape(2, width)
 
     def shares(split: Split, factor: Array) -> Array:
         def indices(factor: Array) -> Array:

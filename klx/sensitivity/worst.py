@@ -23,6 +23,8 @@ from klx.engines.registry import play
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 from klx.sensitivity.paired import refuse_failure
+from klx.unlucky.estimate import Parts
+from klx.unlucky.runs import FIRST_UNLUCKY, luck_of
 
 # After the first grid: how many instances survive, how many new ones are tried near them, and
 # the share of `runs` that each is given.
@@ -58,24 +60,32 @@ def _measure(
     block: int,
     progress: Progress | None = None,
 ) -> list[Estimate]:
-    """Estimate each instance's mean regret over the runs numbered from 0.
+    """Estimate each instance's mean regret over the runs numbered from 0, and unlucky ones.
 
     A job is one block of runs on one instance, and a device plays as many at once as fill it.
     """
-    firsts = np.arange(0, runs, block, dtype=np.int32)
+    unlucky = np.arange(0, max(runs // 4, 1), block) + FIRST_UNLUCKY
+    firsts = np.r_[np.arange(0, runs, block), unlucky]
     arms = jax.tree.map(lambda *leaves: np.stack(leaves).repeat(len(firsts), 0), *instances)
-    jobs = arms, np.tile(firsts, len(instances))[:, None] + np.arange(block, dtype=np.int32)
+    jobs = arms, np.add.outer(np.tile(firsts, len(instances)), np.arange(block)).astype(np.int32)
     most = side_by_side(block, len(instances[0]))
     shared = problem._replace(arms=instances[0], run_ids=jobs[1][0])
-    regrets = over_runs(_regrets_of_jobs, shared, jobs, most, min(most, VECTOR), progress)
-    found = np.asarray(regrets, float).reshape(len(instances), -1)[:, :runs]
-    refuse_failure(found)
-    return [Estimate(*map(float, Estimate.of(row))) for row in found]
+    played = over_runs(_regrets_of_jobs, shared, jobs, most, min(most, VECTOR), progress)
+    # The last block of plain runs may be only partly wanted.
+    places = np.r_[:runs, block * (len(firsts) - len(unlucky)) : block * len(firsts)]
+    regrets, weights = (np.asarray(x, float).reshape(len(instances), -1)[:, places] for x in played)
+    refuse_failure(regrets)
+    found = (Parts.of(*rows, runs).estimate for rows in zip(regrets, weights, strict=True))
+    return [Estimate(*map(float, estimate)) for estimate in found]
 
 
-def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, np.ndarray]) -> Array:
-    def regrets(arms: Arms, run_ids: Array) -> Array:
-        return jnp.asarray(play(problem._replace(arms=arms, run_ids=run_ids)).regret[:, -1])
+def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> tuple[Array, Array]:
+    """Give the regret and the weight of each run."""
+
+    def regrets(arms: Arms, run_ids: Array) -> tuple[Array, Array]:
+        luck = luck_of(arms, None, run_ids, problem.key, jnp.int32(problem.horizon))
+        result = play(problem._replace(arms=arms, run_ids=run_ids, luck=luck))
+        return jnp.asarray(result.regret[:, -1]), luck.weight
 
     return over_jobs(regrets, jobs)
 

@@ -38,6 +38,7 @@ FIRST_UNLUCKY = 2**31
 # About the rounds that are played in the time that one more program takes to compile.
 _WORTH_A_PROGRAM = _WORTH_THREADS = 10**8
 _FEW_NUMBERS = 1024
+_FEWEST_FIXED = 256
 # The likelihood ratio at which a start is counted half by plain runs and half by unlucky ones.
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.
@@ -126,6 +127,27 @@ def with_luck(problem: Problem, all_plain: bool = False) -> Problem:
     return problem._replace(luck=luck)
 
 
+def unlucky_count(runs: int) -> int:
+    """Give the unlucky runs to play where their number must be fixed beforehand, as under `jit`."""
+    return max(runs // 4, _FEWEST_FIXED)
+
+
+def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
+    """Add a fixed number of unlucky runs after a problem's own, if its arms offer a tilt.
+
+    This also gives a factor for each run. The plain mean of factor × value then has no bias, and
+    suits values that are spread about 0. For others, `Parts` has the smaller error.
+    """
+    plain, runs = jnp.asarray(problem.run_ids, jnp.int32), len(problem.run_ids)
+    if not can_be_unlucky(problem.arms):
+        return problem, jnp.ones(runs)
+    unlucky = plain[0] + np.arange(unlucky_count(runs), dtype=np.int32) | np.int32(-FIRST_UNLUCKY)
+    problem = with_luck(problem._replace(run_ids=jnp.concatenate([plain, unlucky])))
+    assert problem.luck is not None
+    counts = np.repeat([runs, len(unlucky)], [runs, len(unlucky)])
+    return problem, problem.luck.weight * jnp.asarray(len(counts) / counts, float)
+
+
 def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:
     return luck_of(*shared[:2], run_ids, *shared[2:], all_plain)
 
@@ -167,7 +189,7 @@ def _leap_weights(tilts: Tilts, key: Array, run_ids: Array, *firsts: Array) -> A
 
 def _tilt_of_run(tilts: Tilts, key: Array, run: Array, arms: int) -> tuple[Array, Array]:
     # No run has the number that is folded in here.
-    word = random_words(portable(key), np.uint32(2**32 - 2))[0] + jnp.uint32(run) * _GOLDEN_WORD
+    word = random_words(portable(key), np.uint32(2**32 - 3))[0] + jnp.uint32(run) * _GOLDEN_WORD
     length, theta = tilts.pick(word, arms)
     return length * (run < 0), theta
 
