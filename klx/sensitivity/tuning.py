@@ -96,8 +96,8 @@ def tune(
     so that one rate suits constants of all sizes. Each number stays in the range that it
     declares. It runs on the host.
 
-    The result is measured on the runs of `klx.simulate(tuned, arms, key, horizon, test_runs)`,
-    which tuning has not seen. A tuned g has no guarantee, so its worst case is sought too.
+    The result is measured as `expected_regret(tuned, arms, key, horizon, test_runs)` would, on runs
+    that tuning has not seen. A tuned g has no guarantee, so its worst case is sought too.
 
     Args:
         policy: Any policy that has numbers in its fields.

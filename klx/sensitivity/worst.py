@@ -129,7 +129,7 @@ def worst_case(
 
     The search varies the best mean, the largest gap, and how evenly the other gaps fall from it.
     What it finds is measured again on the runs of `klx.simulate(policy, found, key, horizon,
-    runs)`, which it has not seen. It runs on the host.
+    runs)`, which it has not seen, and on unlucky runs. It runs on the host.
 
     Args:
         policy: Any policy.

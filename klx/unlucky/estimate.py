@@ -66,7 +66,7 @@ class Parts(NamedTuple):
 
     def need_more(self, runs: int, unlucky: int) -> np.ndarray:
         """Say whether unlucky runs dominate the error, and lower it faster than plain ones."""
-        return self.excess.stderr > self.usual.stderr * max(0.5, unlucky / runs) ** 0.5
+        return self.excess.stderr > self.usual.stderr * max(0.25, unlucky / runs) ** 0.5
 
 
 def stages(runs: int) -> Iterator[range]:

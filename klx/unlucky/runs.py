@@ -1,7 +1,7 @@
 """Which runs are unlucky, and what each run weighs.
 
 Let M be the likelihood of a run's rewards under the mixture of tilts, over their natural
-likelihood, and let h = 1 / (1 + (M / 3)²). Any mean is E[h x] + E[(1 - h) x]. A plain run is *kept*
+likelihood, and let h = 1 / (1 + (M / 3)⁴). Any mean is E[h x] + E[(1 - h) x]. A plain run is *kept*
 with the chance h, which gives the first term. An *unlucky* run is drawn from the mixture and weighs
 (1 - h) / M, which gives the second. M reads the rewards' streams, and not what a policy did with
 them, so policies share their weights and stay paired.
@@ -208,5 +208,6 @@ def _first_totals(law: Arms, streams: Streams, arm: Array, longest: Array) -> Ar
 def _weight(tilts: Tilts, streams: Streams, run: Array, totals: Array, counts: Array) -> Array:
     """Give an unlucky run's weight; and for a plain run, 1 if it is kept and else 0."""
     ratio = tilts.likelihood_ratio(totals, counts)
-    is_kept = uniform(streams.for_luck()) * (1 + (ratio / _EVEN_RATIO) ** 2) < 1
-    return jnp.where(run < 0, 1 / (ratio + _EVEN_RATIO**2 / ratio), is_kept)
+    odds = (ratio / _EVEN_RATIO) ** 4
+    is_kept = uniform(streams.for_luck()) * (1 + odds) < 1
+    return jnp.where(run < 0, jnp.where(odds > 0, 1 / (ratio * (1 + 1 / odds)), 0), is_kept)
