@@ -30,7 +30,6 @@ from klx.environments.base import (
     is_plain,
     laws_in,
     overrides,
-    regret_of,
 )
 from klx.environments.changing import changes_of
 from klx.policies.base import AnyPolicy
@@ -188,9 +187,8 @@ class Regret(Question):
         return {**measured, "regret": result.regret, "pulls": result.pulls}
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
-        pulls, weights = leap_with_weights(problem)
-        regret = regret_of(pulls, np.asarray(laws_in(problem.arms)[0].means, float))
-        return {"regret": regret, "pulls": pulls, WEIGHT: weights}
+        result, weights = leap_with_weights(problem)
+        return {"regret": result.regret, "pulls": result.pulls, WEIGHT: weights}
 
     def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
         line = ENGINES[cell.engine].failure.format(failed=failed, runs=runs)

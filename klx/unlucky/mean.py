@@ -1,20 +1,22 @@
 """`mean_regret`: the mean over all the runs that can happen, and not only those that were met."""
 
+from typing import NamedTuple
+
+import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from klx._errors import InputError
-from klx._estimate import Estimate
 from klx._pytree import pytree, static
 from klx._runtime.dispatch import require_host
 from klx.arms import Arms
-from klx.engines.problem import Problem, check_key, checkpoints, run_numbers
+from klx.engines.problem import Problem, Times, check_key, checkpoints, run_numbers
 from klx.engines.recorders import Recorder
 from klx.engines.registry import ENGINES, choose_engine, pace_of
 from klx.engines.result import Curve
 from klx.engines.rounds import record_runs
-from klx.environments.base import Environment, regret_of
+from klx.environments.base import Account, Environment
 from klx.policies.base import AnyPolicy
 from klx.unlucky.estimate import Parts, in_words, stages
 from klx.unlucky.runs import (
@@ -70,7 +72,7 @@ def mean_regret(
     key: Array,
     horizon: int,
     runs: int = 1000,
-    at: ArrayLike | None = None,
+    at: Times = None,
 ) -> MeanRegret:
     """Estimate a policy's mean regret, counting the runs that are too rare to meet.
 
@@ -98,43 +100,75 @@ def mean_regret(
         2
     """
     require_host("mean_regret", (policy, arms, key))
-    engine = choose_engine("auto", policy, arms, horizon)[0]
+    played = weighted_runs(policy, arms, key, horizon, runs, at)
+    parts, pulls = played.parts(played.account.regret), played.parts(played.account.pulls)
+    plain, rare = played.plain.regret.mean(0, float), (float(x[-1]) for x in parts.rare())
+    counts = played.runs, len(played.weights) - played.runs
+    return MeanRegret(played.times, *parts.estimate, pulls.estimate.mean, plain, *rare, *counts)
+
+
+class WeightedRuns(NamedTuple):
+    """So many plain `runs`, followed by unlucky ones. The account's arrays are (runs, times, ...)."""
+
+    times: np.ndarray
+    account: Account
+    weights: np.ndarray
+    runs: int
+
+    @property
+    def plain(self) -> Account:
+        return jax.tree.map(lambda x: x[: self.runs], self.account)
+
+    def parts(self, values: ArrayLike) -> Parts:
+        """Weigh a value of each run."""
+        return Parts.of(np.asarray(values, float), self.weights, self.runs)
+
+
+def weighted_runs(
+    policy: AnyPolicy,
+    arms: Arms | Environment,
+    key: Array,
+    horizon: int,
+    runs: int,
+    at: Times,
+    engine: str = "auto",
+) -> WeightedRuns:
+    """Play the plain runs, and then as many unlucky runs as the final regret needs."""
+    engine = choose_engine(engine, policy, arms, horizon)[0]
     ENGINES[engine].admit(policy, arms, horizon, runs)
     times = checkpoints(int(horizon), at)
-    run_ids = run_numbers(runs, 0, len(times) * 24 * (len(arms) + 2))
-    problem = Problem(policy, arms, check_key(key), run_ids, times, int(horizon))
-    if engine != "leaps":
-        problem = problem._replace(pace=pace_of(policy, arms, horizon, len(run_ids) * horizon))
-    runs, has_tilt = len(run_ids), can_be_unlucky(arms)
+    run_ids = np.asarray(run_numbers(runs, 0, len(times) * 24 * (len(arms) + 2)))
+    runs, horizon, has_tilt = len(run_ids), int(horizon), can_be_unlucky(arms)
+    pace = None if engine == "leaps" else pace_of(policy, arms, horizon, runs * horizon)
+    problem = Problem(policy, arms, check_key(key), run_ids, times, horizon, pace=pace)
     is_small = engine != "leaps" and is_small_job(arms, runs * horizon)
 
-    def play(run_ids: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return the regret, the pulls and the weight of each run."""
+    def play(run_ids: np.ndarray) -> tuple[Account, np.ndarray]:
         if engine == "leaps":
-            pulls, weights = leap_with_weights(problem._replace(run_ids=run_ids))
-            return regret_of(pulls, np.asarray(arms.means, float)), pulls, weights
+            out, weights = leap_with_weights(problem._replace(run_ids=run_ids))
+            return Account(out.pulls, out.regret, out.realised_regret), weights
         own = problem._replace(run_ids=run_ids.astype(np.int32))
-        all_plain = not is_small and own.run_ids[0] >= 0
+        all_plain = not is_small and bool(own.run_ids[0] >= 0)
         luck = with_luck(own, all_plain).luck if has_tilt else None
-        _, account, ok, *_ = record_runs(Recorder(), own._replace(luck=None if all_plain else luck))
-        if not np.all(ok):
-            raise InputError(
-                "a run met a NaN in an index or a reward, or an arm that does not exist"
-            )
-        weights = luck.weight if luck else np.ones(runs)
-        return tuple(np.asarray(x, float) for x in (account.regret, account.pulls, weights))
+        kept = record_runs(Recorder(), own._replace(luck=None if all_plain else luck))
+        if not np.all(kept.ok):
+            raise InputError("a run met a NaN, or an arm that does not exist: see klx.simulate")
+        return jax.device_get(kept.values), np.asarray(luck.weight if luck else kept.ok, float)
+
+    def first(count: int) -> WeightedRuns:
+        account, weights = jax.tree.map(lambda *x: np.concatenate(x)[: runs + count], *batches)
+        return WeightedRuns(times, account, weights, runs)
 
     # Batches of one size share a program, and in a small job that of the plain runs.
-    found, size = play(run_ids), runs if is_small else max(next(stages(runs)).stop, _LEAST_BATCH)
-    regret, pulls, weights = found
+    batches, size = (
+        [play(run_ids)],
+        runs if is_small else max(next(stages(runs)).stop, _LEAST_BATCH),
+    )
+    found = first(0)
     for stage in stages(runs) if has_tilt else ():
-        while (played := len(found[0]) - runs) < stage.stop:
-            more = play(FIRST_UNLUCKY + played + np.arange(size))
-            found = tuple(map(np.concatenate, zip(found, more, strict=True)))
-        regret, pulls, weights = (x[: runs + stage.stop] for x in found)
-        if not Parts.of(regret[:, -1], weights, runs).need_more(runs, stage.stop):
+        while (played := size * (len(batches) - 1)) < stage.stop:
+            batches.append(play(FIRST_UNLUCKY + played + np.arange(size)))
+        found = first(stage.stop)
+        if not found.parts(found.account.regret[:, -1]).need_more(runs, stage.stop):
             break
-    parts, plain = Parts.of(regret, weights, runs), Estimate.of(regret[:runs]).mean
-    rare = (float(x[-1]) for x in parts.rare())
-    mean_pulls = Parts.of(pulls, weights, runs).estimate.mean
-    return MeanRegret(times, *parts.estimate, mean_pulls, plain, *rare, runs, len(weights) - runs)
+    return found

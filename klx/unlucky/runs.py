@@ -27,8 +27,9 @@ from klx.arms import Arms
 from klx.arms.laws import law_of, tiltable
 from klx.engines.block import environment_of_run, tilted_size
 from klx.engines.leaps.lanes import TILT_LENGTHS
-from klx.engines.leaps.playing import play_watching
+from klx.engines.leaps.playing import play_watching, result_of
 from klx.engines.problem import Luck, Problem
+from klx.engines.result import Result
 from klx.environments.base import Environment, as_environment, blank_arm, is_plain, laws_in
 from klx.environments.streams import Streams, Tilted
 from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
@@ -155,8 +156,8 @@ def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> L
 _LUCK_OF_ROWS = [functools.partial(_luck_of_rows, flag) for flag in (False, True)]
 
 
-def leap_with_weights(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Leap over plain or unlucky runs, and return their pulls and their weights.
+def leap_with_weights(problem: Problem) -> tuple[Result, np.ndarray]:
+    """Leap over plain or unlucky runs, and return them with their weights.
 
     Leaps draw no single rewards, so a tilt lasts to the end of the stretch that passes its length,
     and the weights are found from what was drawn.
@@ -170,7 +171,8 @@ def leap_with_weights(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         luck = Luck(*(np.asarray(x)[:runs] for x in tilt), weight=None)
         leapt = play_watching(problem._replace(luck=luck), np.asarray(tilts.arms, np.int32))
         firsts = leapt.first_totals[padded], leapt.first_pulls[padded]
-        return leapt.pulls, np.asarray(_leap_weights(tilts, problem.key, run_ids, *firsts))[:runs]
+        weights = _leap_weights(tilts, problem.key, run_ids, *firsts)
+    return result_of(problem, leapt), np.asarray(weights)[:runs]
 
 
 @jax.jit

@@ -82,7 +82,11 @@ class Leapt(NamedTuple):
 
 def play(problem: Problem) -> Result:
     """Do what `leap` does, without its checks. The times may repeat."""
-    pulls, rewards, *_ = play_watching(problem, np.zeros(1, np.int32))
+    return result_of(problem, play_watching(problem, np.zeros(1, np.int32)))
+
+
+def result_of(problem: Problem, leapt: Leapt) -> Result:
+    pulls, rewards, *_ = leapt
     means = np.asarray(as_arms(problem.arms).means, np.float64)
     realised = problem.times * means.max() - rewards
     return Result(problem.times, pulls, regret_of(pulls, means), realised, np.True_)
