@@ -19,9 +19,9 @@ import klx
 from klx._runtime.dispatch import compiler_options
 from klx._runtime.driver import ACCELERATOR_LANES
 from klx.engines.block import Block
-from klx.engines.strides.pool import play_strides
 from klx.engines.problem import make_problem
 from klx.engines.strides.pace import pace_for
+from klx.engines.strides.pool import play_strides
 
 HORIZON, SMALL_BLOCK = 100_000, 4096
 # From NVIDIA's data sheet of the H100 SXM, in the form of XLA's GpuTargetConfigProto.

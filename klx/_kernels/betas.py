@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._kernels.lanes import lanes_last, settled
-from klx._kernels.sampling import half_turn, mended, propose_gamma, sine_ratio
+from klx._kernels.sampling import half_turn, propose_gamma, sine_ratio, with_retries
 from klx._random import uniform_from
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -38,7 +38,7 @@ def _odds(seed: tuple[Array, Array], a: Array, b: Array) -> Array:
         u = uniform_from(*threefry(seed, tries, 2))
         return jnp.where(jnp.log(u) >= first_chance + second_chance, -1, top / bottom)
 
-    return mended(attempt, settled(a), settled(b))
+    return with_retries(attempt, settled(a), settled(b))
 
 
 def _proposal(z: Array, shape: Array) -> tuple[Array, Array]:

@@ -60,10 +60,10 @@ def gammas(key: Array, shapes: Array) -> Array:
     shapes = settled(shapes)
     if count <= 2:
         return _until_accepted(lambda number: attempt(number * count, shapes), shapes)
-    return mended(attempt, shapes)
+    return with_retries(attempt, shapes)
 
 
-def mended(attempt: Callable[..., Array], *shapes: Array) -> Array:
+def with_retries(attempt: Callable[..., Array], *shapes: Array) -> Array:
     """A draw for each entry of the shapes, from a sampler that gives -1 where a try fails.
 
     `attempt(first, *shapes)` numbers its tries from `first` along the shapes' first axis.

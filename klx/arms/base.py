@@ -126,11 +126,11 @@ class Arms:
             if (value := getattr(self, name)) is not None:
                 yield value, allowed.holds, f"{allowed.what or name} must be {allowed}"
 
-    def _refuse_broken_rules(self) -> None:
+    def _validate(self) -> None:
         for rule in self._rules():
             require(*rule)
 
-    def _keeps_rules(self) -> Array:
+    def _is_valid(self) -> Array:
         """Check the rules as one flag, for numbers that the host cannot see."""
         return jnp.stack([jnp.all(holds(value)) for value, holds, _ in self._rules()]).all()
 

@@ -495,7 +495,7 @@ class Discrete(_Finite):
                 f"but have shape {chances} for values of shape {values}"
             )
         per_arm(self.probabilities.sum(-1), "the probabilities")
-        self._refuse_broken_rules()
+        self._validate()
 
     @property
     def means(self) -> Floats:

@@ -108,7 +108,7 @@ class BetaPrior(_Counted):
 
     def fresh_arms(self, key: Array) -> Bernoulli:
         means = self._each(sampling.beta, key, self.a, self.b)
-        return Bernoulli(jnp.where(self._keeps_rules(), means, jnp.nan))
+        return Bernoulli(jnp.where(self._is_valid(), means, jnp.nan))
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         total = self.a + self.b
@@ -143,7 +143,7 @@ class GaussianPrior(_Counted):
 
     def fresh_arms(self, key: Array) -> Gaussian:
         means = self.mean + self.spread * self._each(sampling.normal, key)
-        return Gaussian(jnp.where(self._keeps_rules(), means, jnp.nan), self.variance)
+        return Gaussian(jnp.where(self._is_valid(), means, jnp.nan), self.variance)
 
     def _largest_gap(self) -> float:
         # The sampler's tails end at about 9 standard deviations.
@@ -259,7 +259,7 @@ class Prior(Arms):
         pilot = [jax.tree.map(lambda x, i=i: x[i], drawn) for i in range(_PILOT_DRAWS)]
         try:
             for arms in pilot:
-                arms._refuse_broken_rules()
+                arms._validate()
         except InputError as error:
             raise InputError(f"in the arms that the prior draws, {error}") from None
         return pilot

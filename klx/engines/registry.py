@@ -81,7 +81,7 @@ def record_block(
         kept = one_solve.play_one_solve(block, recorder, times)
     else:
         kept = play_plain(block, recorder, times)
-    ok = kept.ok & block.each(lambda _, environment, __: environment._keeps_rules())
+    ok = kept.ok & block.each(lambda _, environment, __: environment._is_valid())
     ok &= problem.precise
 
     def by_run(leaf: Array) -> Array:

@@ -142,7 +142,7 @@ def _trace(problem: Problem) -> Trace:
 
     def truth(_: Policy, environment: Environment, __: object) -> tuple[Array, Array]:
         means = jax.vmap(lambda t: environment.arms_at(t).means)(problem.times - 1)
-        return means if is_changing(environment) else means[0], environment._keeps_rules()
+        return means if is_changing(environment) else means[0], environment._is_valid()
 
     (arm, reward, indices, counts), (means, ok) = jax.tree.map(
         lambda x: x[..., 0], (kept, block.each(truth))

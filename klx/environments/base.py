@@ -213,7 +213,7 @@ class Environment:
         if world.regret is None:
             after = World(pulls, world.shortfall.add(jnp.max(arms.means) - reward))
         else:
-            best = jnp.where(arms._keeps_rules(), largest(arms.means), jnp.nan)
+            best = jnp.where(arms._is_valid(), largest(arms.means), jnp.nan)
             after = world.after(pulls, best - reward, best - entry(arms.means, arm))
         return after, Feedback(arm, reward)
 
@@ -262,7 +262,7 @@ class Environment:
 
         def flags(t: Array | np.ndarray) -> tuple[Array, dict[str, ArrayLike]]:
             arms = self.arms_at(jnp.asarray(t))
-            return arms._keeps_rules(), {why: flag for flag, why in arms._float32_limits(horizon)}
+            return arms._is_valid(), {why: flag for flag, why in arms._float32_limits(horizon)}
 
         times = np.unique(np.linspace(0, horizon - 1, 1024).round().astype(int))
         is_sound, limits = jax.vmap(flags)(times)
@@ -279,9 +279,9 @@ class Environment:
         """Say whether this layer's numbers, which may be traced, are in their ranges."""
         return True
 
-    def _keeps_rules(self) -> Array:
+    def _is_valid(self) -> Array:
         """Say whether all the numbers that the host could not check are valid."""
-        flags = [law._keeps_rules() for law in laws_in(self)]
+        flags = [law._is_valid() for law in laws_in(self)]
         return jnp.array(flags + [layer._has_valid_settings() for layer in layers_of(self)]).all()
 
 

@@ -85,7 +85,7 @@ class _Lists(Environment):
         is_best = (smallest(own) == best[-1]) & ((own > best[-1]).sum() == (best > best[-1]).sum())
         loss = jnp.where(is_best, 0, jnp.maximum(self._loss(best, own), 0))
         earned = total(jnp.where(news.arrived, news.reward, 0))
-        shortfall = jnp.where(arms._keeps_rules(), self._worth(best) - earned, jnp.nan)
+        shortfall = jnp.where(arms._is_valid(), self._worth(best) - earned, jnp.nan)
         return world.after(pulls, shortfall, loss), news
 
     def _reads_on(self, reward: Array) -> Array | bool:

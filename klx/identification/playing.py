@@ -373,7 +373,7 @@ def play_block(
         last = jnp.sort(means)[-method.best]
         # An arm that is just epsilon below is right, however the subtraction rounds.
         slack = 0 if method.epsilon is None else method.epsilon + 2 * jnp.spacing(abs(last))
-        return (named & (means < last - slack)).any(), environment._keeps_rules()
+        return (named & (means < last - slack)).any(), environment._is_valid()
 
     block = Block.of(Problem(task, arms, key, run_ids, jnp.array([max_draws]), max_draws))
     # An environment's own draws are kept apart from those that break the ties of a test.

@@ -40,7 +40,6 @@ from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals, is_fragile
 from klx.results.sums import WEIGHT, Histogram, Number
 from klx.specs import catalogue
-from klx.specs.commands import remedy_for_fragile
 from klx.specs.recipes import Reader, Recipe
 from klx.specs.syntax import choose
 from klx.theory.lower import bound_constant, named_bound
@@ -55,6 +54,8 @@ if TYPE_CHECKING:
 MOST_TIMES = 1000
 _EVEN_TIMES = 100
 _RARE_CELLS_NAMED = 5
+# If unlucky runs add less than this share, outliers among the plain runs have some other cause.
+_EXPLAINED_SHARE = 0.01
 # The histogram starts this many doublings below the size at which regret is rounded.
 _OCTAVES_BELOW_SCALE = 8
 # The gaps that a prior draws may all be far below the largest that it could.
@@ -87,7 +88,7 @@ _VARIABLES = {
     "unlucky_runs": Variable("unlucky runs that were counted; 0 if the mean is a plain one"),
     "rare_share": Variable("share of the final regret that rare runs add to the usual regret"),
     "rare_chance": Variable("about the chance of such a run; NaN if they add nothing"),
-    "fragile": Variable("whether the mean is a plain one that rests on a handful of runs"),
+    "fragile": Variable("whether the mean rests on a handful of runs that no tilt explains"),
     "bound_constant": Variable("the C of the lower bound C log T; NaN if none is known"),
     "bound_name": Variable("whose lower bound that is"),
     "change_times": Variable("the rounds after which the means change, as a JSON list"),
@@ -200,6 +201,7 @@ class Regret(Question):
     def summarise(self, totals: Totals, points: list[Point]) -> dict[str, np.ndarray]:
         parts, difference = totals.parts("regret"), totals.difference("regret")
         regret, (share, chance) = parts.estimate, parts.rare()
+        is_explained = share[..., -1] >= _EXPLAINED_SHARE
         histogram, unlucky = totals.pieces["/bins"], totals.pieces["/unlucky"]
         return {
             "regret": regret.mean,
@@ -213,7 +215,7 @@ class Regret(Question):
             "unlucky_runs": unlucky,
             "rare_share": share[..., -1],
             "rare_chance": chance[..., -1],
-            "fragile": is_fragile(histogram, totals.layout.edges, totals.runs) & (unlucky == 0),
+            "fragile": is_fragile(histogram, totals.layout.edges, totals.runs) & ~is_explained,
             **totals.quantiles(),
             **totals.exceedance(),
             **base.means_of(totals, [field.name for field in totals.layout.fields[1:]]),
@@ -278,14 +280,10 @@ class Regret(Question):
             names = [name for name in cells if name.endswith(pulls.removeprefix("pulls"))]
             present.loc[cells[pulls].isna(), names] = 0
         yield from super().doubts(result, present)
-        spec = json.loads(result.attrs["spec"])
-        for label, cell in ranking.labelled(cells[cells.fragile], result):
-            values = {name: cell[name] for name in spec["grid"] if not math.isnan(cell[name])}
-            instance = cell.instance if isinstance(spec["arms"], dict) else ""
-            remedy = remedy_for_fragile(spec, cell.policy, instance, values, int(cell.horizon))
+        for label, _ in ranking.labelled(cells[cells.fragile], result):
             yield (
                 f"the mean regret of {label} rests on a handful of runs, so its standard error is "
-                f"unreliable: {remedy}"
+                "unreliable: add runs"
             )
 
     def report(self, result: "Dataset") -> dict[str, Any]:

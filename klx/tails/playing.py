@@ -190,7 +190,7 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
             counts = jnp.minimum(run.world.counts, tilts.lengths[tilts.place, None])
             ratios = theta * sums[tilts.place] - psi * counts
         ratios, account = jnp.c_[ratios, jnp.append(0, picks)], arms.account(run.world)
-        ok = run.ok & jnp.isfinite(account.realised_regret) & arms._keeps_rules()
+        ok = run.ok & jnp.isfinite(account.realised_regret) & arms._is_valid()
         scaled = jnp.exp(jnp.maximum(ratios - (top := ratios.max(0)), -60)).astype(np.float32)
         return account.regret, scaled.T[arms.ranked()], top.sum(), ok
 

@@ -53,7 +53,7 @@ def means_and_gaps(arms: Arms) -> tuple[Array, Array]:
         raise InputError("this theorem is about one set of means, and a prior has many")
     means = arms.means
     if is_traced(arms):
-        means = jnp.where(arms._keeps_rules(), means, jnp.nan)
+        means = jnp.where(arms._is_valid(), means, jnp.nan)
     elif jnp.result_type(float) != jnp.float64:
         for spoilt, cause in Arms._float32_limits(arms, 1):
             if spoilt:

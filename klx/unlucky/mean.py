@@ -97,7 +97,7 @@ def mean_regret(
         >>> arms, key = klx.arms.Bernoulli([0.9, 0.8]), jax.random.key(0)
         >>> out = mean_regret(klx.policies.kl_ucb(), arms, key, horizon=100, runs=512, at=[20])
         >>> print(f"{out.mean_regret[-1]:.0f}")
-        2
+        3
     """
     require_host("mean_regret", (policy, arms, key))
     played = weighted_runs(policy, arms, key, horizon, runs, at)
@@ -108,7 +108,7 @@ def mean_regret(
 
 
 class WeightedRuns(NamedTuple):
-    """So many plain `runs`, followed by unlucky ones. The account's arrays are (runs, times, ...)."""
+    """So many plain `runs`, and then unlucky ones. The account's arrays are (runs, times, ...)."""
 
     times: np.ndarray
     account: Account

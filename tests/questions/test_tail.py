@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import klx
 from klx.cli.app import execute
-from klx.specs.commands import remedy_for_fragile
 
 
 @pytest.fixture(autouse=True)
@@ -35,17 +34,13 @@ def test_a_spec_grows_and_is_shown(capsys, unoptimised):
     with pytest.raises(klx.InputError, match="differs in its key 'above'"):
         klx.sweep(spec | {"above": [6]}, "a.nc")
 
-    plain = {"arms": "bernoulli:0.9,0.9-gap", "policy": {}, "g": {"mine": "c * log(t); c=c"}}
-    remedy = remedy_for_fragile(plain, "mine", "", {"c": 0.5, "gap": 0.4}, 40)
-    command = [*shlex.split(remedy.removeprefix("settle it with: klx ")), "--runs", "4000"]
+    command = shlex.split('tail --arms bernoulli:0.9,0.5 --g "c * log(t); c=0.5" --horizon 40')
+    command += ["--runs", "4000"]
     assert execute([*command, "--above", "6", "--above", "12", "--json"]) == 0
     (cell,) = json.loads(capsys.readouterr().out)["policies"]
     assert_allclose(cell["chance"], result.chance.sel(c=0.5).squeeze(), 1e-6)
     assert cell["tail_exponent"] == pytest.approx(0.5 * np.log(0.1) / np.log(0.5))
     assert {"above", "stderr", "effective_runs", "regret", "regret_stderr"} <= set(cell)
-    assert (
-        remedy_for_fragile(plain | {"arms": "beta:a=1,2; b=1,1"}, "mine", "", {}, 40) == "add runs"
-    )
 
     assert execute([*command, "--above", "1000", "--plot", "b.png"]) == 2
     assert "nothing to draw" in capsys.readouterr().err and not Path("b.png").exists()

@@ -11,6 +11,7 @@ import xarray
 import klx
 from klx import load, sweep
 from klx._runtime import driver
+from klx.results.sums import WEIGHT, add_up, add_up_unlucky
 from klx.studies import cluster, plan
 from klx.studies.ledger import Ledger
 from klx.studies.runner import Runner, adder, player
@@ -20,6 +21,7 @@ from klx.studies.study import Study
 WATCHING_DEVICES = """
 import sys
 import klx
+from klx.results.sums import WEIGHT, add_up, add_up_unlucky
 from klx.studies.runner import Runner
 
 used, play = set(), Runner._play
@@ -97,26 +99,41 @@ def test_a_cluster_connects_at_once_and_then_waits_long(monkeypatch):
     assert flags == ["--xla_cpu_collective_timeout_seconds=1209600 --mine"]
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_kernels_lower_for_accelerators(platform, spec, monkeypatch):
+def all_chunks(study, shape):
+    cells = study.played_cells()
+    return plan.chunks(study, Ledger(*cells.shape, 0), shape, range(study.spec.runs), cells)
+
+
+@pytest.mark.parametrize(("platform", "add"), [("cuda", add_up), ("tpu", add_up_unlucky)])
+def test_the_kernels_lower_for_accelerators(platform, add, spec, monkeypatch):
     study = Study(read_spec({**spec, "runs": 100_000}))
-    shape = plan.shape_for(study, platform, devices=1)
+    shape = plan.shapes_for(study, platform, devices=1)[0]
     assert 200_000 < shape.jobs * shape.width <= driver.ACCELERATOR_LANES
 
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     device = jax.devices()[0]
-    runner = Runner(study, shape, [device])
-    jobs = next(plan.chunks(study, Ledger(len(study.points), 2, 0), shape))
+    runner = Runner(study, shape._replace(tilted=True), range(100_000), [device], None)
+    jobs, place = next(all_chunks(study, shape)), jax.sharding.SingleDeviceSharding(device)
+    lucks = []
+
+    def lowered(_, function, arguments, place):
+        """Export the program of luck, and give zeros in the place of its results."""
+        lucks.append(jax.export.export(function, platforms=[platform])(*arguments))
+        zeros = [np.zeros(out.shape, out.dtype) for out in lucks[-1].out_avals]
+        return lambda *_: jax.tree.unflatten(lucks[-1].out_tree, zeros)
+
+    monkeypatch.setattr(driver.DevicePool, "program", lowered)
     play = jax.export.export(player(study.question.play, platform), platforms=[platform])
-    played = play(*runner.to_play(0, jobs, jax.sharding.SingleDeviceSharding(device)))
+    played = play(*runner.to_play(0, jobs, place))
     shapes = [jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals]
     numbers = jax.tree.unflatten(played.out_tree, shapes)
-    add_up = jax.export.export(adder(study.layout), platforms=[platform])
-    added = add_up(*runner.to_add(jobs, numbers, numbers))
+    numbers[WEIGHT] = np.ones((shape.jobs, shape.width), np.float32)
+    sums = jax.export.export(adder(add, study.layout), platforms=[platform])
+    added = sums(*runner.to_add(jobs, numbers, numbers))
 
-    assert played.platforms == added.platforms == (platform,)
+    assert played.platforms == added.platforms == lucks[0].platforms == (platform,)
     assert added.out_avals[0].shape == (shape.jobs, study.layout.size)
-    for program in (played, added):
+    for program in (played, added, *lucks):
         assert "xf64>" not in program.mlir_module()
         assert "callback" not in program.mlir_module()
 
@@ -127,9 +144,9 @@ def test_chunks_cover_every_run_once(spec, monkeypatch):
         runs, cores, devices = (int(random.integers(1, most)) for most in (9000, 65, 9))
         monkeypatch.setattr(driver, "cores", lambda cores=cores: cores)
         study = Study(read_spec({**spec, "runs": runs, "horizon": [150, 200]}))
-        shape = plan.shape_for(study, random.choice(["cpu", "gpu"]), devices)
+        shape = plan.shapes_for(study, random.choice(["cpu", "gpu"]), devices)[0]
         covered = np.zeros((len(study.points), runs), int)
-        for chunk in plan.chunks(study, Ledger(len(study.points), 2, 0), shape):
+        for chunk in all_chunks(study, shape):
             assert len(chunk) <= shape.jobs
             assert len({study.points[job.point].horizon for job in chunk}) == 1
             for point, first, stop, _ in chunk:
@@ -142,5 +159,5 @@ def test_one_cell_is_shared_evenly_among_the_cores(monkeypatch):
     monkeypatch.setattr(driver, "cores", lambda: 2)
     for runs in (200, 2000, 5000, 50_000):
         study = Study(read_spec({"arms": "bernoulli:0.9,0.8", "runs": runs}))
-        shape = plan.shape_for(study, "cpu", devices=1)
-        assert len(list(plan.chunks(study, Ledger(1, 1, 0), shape))) % 2 == 0
+        shape = plan.shapes_for(study, "cpu", devices=1)[0]
+        assert len(list(all_chunks(study, shape))) % 2 == 0

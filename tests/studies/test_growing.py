@@ -59,15 +59,15 @@ def real_runs(monkeypatch):
     monkeypatch.setattr(Regret, "play", staticmethod(PLAY))
 
 
-def test_each_instance_has_the_runs_of_simulate(played, real_runs):
+def test_each_instance_has_the_runs_of_mean_regret(played, real_runs):
     result = klx.sweep(TABLE)
     assert result.regret.dims == ("policy", "instance", "k", "gap", "time")
     assert played == {("easy", 2, 0.25, "ucb"), *(("needle", k, 0.25, "ucb") for k in (2, 3))}
     for name, k, means in (("easy", 3, [0.9, 0.5]), ("needle", 3, [0.5, 0.25, 0.25])):
         cell, arms = result.sel(instance=name, k=k).squeeze(), klx.arms.Bernoulli(means)
-        own = klx.simulate(klx.policies.ucb(), arms, jax.random.key(0), 40, 32)
+        own = klx.mean_regret(klx.policies.ucb(), arms, jax.random.key(0), 40, 32)
         assert_allclose(cell.regret, own.mean_regret, 1e-6)
-        assert_allclose(cell.pulls.dropna("arm"), own.pulls.mean(0))
+        assert_allclose(cell.pulls.dropna("arm"), own.mean_pulls, 1e-6)
         assert cell.means.dropna("arm").values.tolist() == means
         assert_allclose(cell.bound_constant, klx.theory.lai_robbins(arms), 1e-5)
     assert question_of(result).rank(result)[["instance", "k"]].fillna(0).values.tolist() == [

@@ -29,8 +29,11 @@ def spec_of(name, **changes):
 
 
 def assert_same(result, fresh):
-    assert_array_equal(result.pulls, fresh.pulls)
-    assert_allclose(result.regret, fresh.regret, rtol=1e-6)
+    if "plain_regret" in result:
+        assert_array_equal(result.pulls, fresh.pulls)
+        assert_allclose(result.regret, fresh.regret, rtol=1e-6)
+    assert_allclose(result.get("plain_regret", result.regret), fresh.plain_regret, rtol=1e-6)
+    assert_array_equal(result.histogram, fresh.histogram)
 
 
 @pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.stem)

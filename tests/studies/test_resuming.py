@@ -15,6 +15,7 @@ from klx._random import key_of
 from klx.cli.app import execute
 from klx.studies import runner, store
 from klx.studies.ledger import Entry, Ledger
+from klx.unlucky.runs import FIRST_UNLUCKY
 
 # The real command, which sends itself a signal just before the n-th of some file operation.
 DOOMED = """
@@ -50,11 +51,11 @@ def a_part_for_each_chunk(monkeypatch):
 
 @pytest.fixture
 def played(monkeypatch):
-    """The number of runs in each chunk that is played."""
+    """The number of plain runs in each chunk that is played."""
     sizes, call = [], runner.Runner.__call__
 
     def counting(self, chunk):
-        sizes.append(sum(job.stop - job.first for job in chunk))
+        sizes.append(sum(job.stop - job.first for job in chunk if job.first < FIRST_UNLUCKY))
         return call(self, chunk)
 
     monkeypatch.setattr(runner.Runner, "__call__", counting)
@@ -66,7 +67,8 @@ def parts(out):
 
 
 def runs_in(paths):
-    return sum(int(np.diff(np.load(path)["spans"][:, 1:]).sum()) for path in paths)
+    spans = (span for path in paths for span in np.load(path)["spans"])
+    return sum(int(stop - first) for _, first, stop in spans if first < FIRST_UNLUCKY)
 
 
 def interrupt(spec, out, chunks=4):
@@ -115,6 +117,26 @@ def test_a_killed_process_goes_on(
 
     assert execute(list(map(str, command))) == 0
     assert sum(played) == total - kept
+    assert_finished(out, unbroken)
+
+
+def test_unlucky_runs_go_on_from_where_they_were_stopped(spec, out, unbroken, monkeypatch):
+    counted, call = [], runner.Runner.__call__
+    plain = unbroken.final_regret.size * unbroken.attrs["runs"] * 200
+
+    def stop_among_the_unlucky(now):
+        if plain < now.done < now.total:
+            raise KeyboardInterrupt
+
+    def counting(self, chunk):
+        counted.extend((job.stop - job.first) * len(job.policies) for job in chunk)
+        return call(self, chunk)
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep(spec, out, progress=stop_among_the_unlucky)
+    monkeypatch.setattr(runner.Runner, "__call__", counting)
+    sweep(spec, out)
+    assert 0 < sum(counted) < unbroken.unlucky_runs.sum()
     assert_finished(out, unbroken)
 
 

@@ -36,7 +36,7 @@ def with_a_function(c, family=None):
 
 
 def shape_of(**changes):
-    return plan.shape_for(Study(read_spec(SPEC | changes)), "cpu", 1)
+    return plan.shapes_for(Study(read_spec(SPEC | changes)), "cpu", 1)[0]
 
 
 @pytest.mark.filterwarnings("ignore:.*handful of runs")
@@ -57,9 +57,10 @@ def test_each_cell_has_the_pulls_of_the_plain_loop(text, make, any_size):
             alone = {"c * log(t)": with_a_function(c, arms.family)}
             alone["ucb"] = with_a_function(0.5, klx.families.Gaussian(0.5))
             for name, policy in alone.items():
-                truth = klx.simulate(policy, arms, jax.random.key(0), 10_000, 40).pulls
-                found = result.pulls.sel(policy=name, gap=gap, c=c)
-                np.testing.assert_allclose(found, np.asarray(truth, float).mean(0), rtol=1e-12)
+                truth = klx.mean_regret(policy, arms, jax.random.key(0), 10_000, 40)
+                found = result.sel(policy=name, gap=gap, c=c)
+                np.testing.assert_allclose(found.plain_regret, truth.plain_regret, rtol=1e-6)
+                np.testing.assert_allclose(found.pulls, truth.mean_pulls, rtol=1e-6)
 
 
 def test_a_table_is_used_only_where_it_pays_and_fits():
@@ -73,12 +74,12 @@ def test_a_table_is_used_only_where_it_pays_and_fits():
 
 def test_a_resumed_sweep_plays_each_missing_run_once(any_size):
     study = Study(read_spec(SPEC))
-    shape, ledger = plan.shape_for(study, "cpu", 1), Ledger(16, 1, study.layout.size)
+    shape, ledger = plan.shapes_for(study, "cpu", 1)[0], Ledger(16, 1, study.layout.size)
     done = np.arange(16) * 2 + 1
     for point, stop in enumerate(done):
         ledger.add(Entry(point, 0, stop, np.zeros((1, study.layout.size), np.int64)))
     plays = np.zeros((16, 40), int)
-    for chunk in plan.chunks(study, ledger, shape):
+    for chunk in plan.chunks(study, ledger, shape, range(40), study.played_cells()):
         assert len({(id(study.points[job.point].arms), job.first) for job in chunk}) == 1
         for point, first, stop, _ in chunk:
             plays[point, first:stop] += 1

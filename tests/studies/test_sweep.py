@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from klx.results.ranking import by_policy
 from klx.studies import plan, runner
 from klx.studies.spec import read_spec
 from klx.studies.study import Study
+from klx.unlucky.mean import weighted_runs
+from klx.unlucky.runs import FIRST_UNLUCKY
 
 HERE = Path(__file__).parent
 
@@ -50,19 +53,38 @@ class Stubborn(klx.policies.Policy):
         return t + 1
 
 
+def weighted(c, gap):
+    policy = klx.policies.kl_ucb(klx.formula("c * log(t)", c=c))
+    arms = klx.arms.Bernoulli([0.5, 0.5 - gap])
+    return weighted_runs(policy, arms, jax.random.key(4), 200, 3072, [20, 100])
+
+
+def by_hand(played, values):
+    """The mean of the kept plain runs, plus the weighted excess of the unlucky runs over it."""
+    plain, unlucky = np.split(np.asarray(values, float), [played.runs])
+    is_kept, weights = np.split(played.weights, [played.runs])
+    kept = plain[is_kept == 1]
+    excess = ((unlucky - kept.mean(0)).T * weights).T
+    errors = (1 - weights.mean()) * stats.sem(kept), stats.sem(excess)
+    return kept.mean(0) + excess.mean(0), np.hypot(*errors)
+
+
 @pytest.mark.parametrize(("c", "gap"), [(0.75, 0.125), (1.0, 0.0625), (1.5, 0.0625)])
 def test_a_cell_agrees_with_simulate(c, gap, unbroken):
     cell, alone = unbroken.sel(policy="c * log(t)", c=c, gap=gap), simulate(c, gap)
-    regret, pulls = np.asarray(alone.regret, float), np.asarray(alone.pulls)
-    difference = regret - np.asarray(simulate(1.0, gap).regret, float)
+    regret = np.asarray(alone.regret, float)
     assert_array_equal(cell.time, [20, 100, 200])
-    for name, error, runs in [
-        ("regret", "stderr", regret),
-        ("difference", "difference_stderr", difference),
-        ("pulls", "pulls_stderr", pulls),
-    ]:
-        assert_allclose(cell[name], runs.mean(0), rtol=1e-12)
-        assert_allclose(cell[error], stats.sem(runs), rtol=1e-10)
+    assert_allclose(cell.plain_regret, regret.mean(0), rtol=1e-12)
+
+    own, baseline = weighted(c, gap), weighted(1.0, gap)
+    assert cell.unlucky_runs == len(own.weights) - own.runs
+    assert_allclose((cell.regret, cell.stderr), by_hand(own, own.account.regret), rtol=1e-6)
+    assert_allclose((cell.pulls, cell.pulls_stderr), by_hand(own, own.account.pulls), rtol=1e-5)
+    other = by_hand(baseline, baseline.account.regret)[0]
+    assert_allclose(cell.difference, cell.regret - other, atol=1e-6)
+    if len(own.weights) == len(baseline.weights):
+        difference = own.account.regret - baseline.account.regret
+        assert_allclose(cell.difference_stderr, by_hand(own, difference)[1], rtol=1e-5)
 
     final = regret[:, -1]
     edges = np.append(cell.bin_low, cell.bin_high[-1])
@@ -110,7 +132,7 @@ def test_a_thousand_cells_compile_once(monkeypatch):
         abs(cell.final_regret - klx.exact(policy, arms, 20).mean_regret[-1]) < 4 * cell.final_stderr
     )
     assert cell.regret.sel(time=20) == cell.final_regret
-    assert cell.pulls.sel(time=20).sum() == 20
+    assert cell.pulls.sel(time=20).sum() == pytest.approx(20)
     assert cell.regret.sel(time=[25, 30]).isnull().all()
 
 
@@ -118,15 +140,15 @@ def test_a_policy_that_ignores_the_grid_is_played_once(spec, monkeypatch):
     speeds, calls = [], []
 
     class Counting(runner.Runner):
-        def _play(self, policy, *where):
-            calls.append(policy)
-            return super()._play(policy, *where)
+        def _play(self, policy, jobs, *where):
+            calls.extend([policy] * (jobs[0].first < FIRST_UNLUCKY))
+            return super()._play(policy, jobs, *where)
 
     monkeypatch.setattr(runner, "Runner", Counting)
     monkeypatch.setattr(driver, "cores", lambda: 2)
-    sweep(spec, progress=speeds.append)
+    unlucky = sweep(spec, progress=speeds.append).unlucky_runs.sum()
     assert calls.count(0) == 3 * calls.count(1)
-    assert speeds[-1].done == speeds[-1].total == 12 * 3072 * 200
+    assert speeds[-1].done == speeds[-1].total == (12 * 3072 + unlucky) * 200
     assert speeds[-1].seconds_left == 0
 
 
@@ -193,11 +215,22 @@ def test_bad_cells_are_named_and_cost_no_others():
         sweep({**spec, "grid": {"end": [50], "gap": [0.75]}})
 
 
-def test_runs_that_lock_on_are_warned_of(spec):
-    grid = {"c": [0.3, 1.0], "gap": [0.3]}
-    with pytest.warns(UserWarning, match=r"c=0.3, gap=0.3 rests on a handful of runs"):
-        result = sweep({**spec, "grid": grid, "horizon": 5000, "runs": 200})
-    assert result.fragile.values.ravel().tolist() == [True, False, False, False]
+def test_runs_that_lock_on_are_counted_and_named(spec):
+    result = sweep({**spec, "grid": {"c": [0.3, 1.0], "gap": [0.3]}, "horizon": 5000, "runs": 200})
+    question = klx.questions.question_of(result)
+    (note,) = question.notes(result, question.rank(result))
+    assert re.fullmatch(r"'c \* log\(t\)' at c=0.3, gap=0.3: \d\d% of this .* 1 run in \d+\.", note)
+    assert not result.fragile.any() and result.unlucky_runs[0, 0] > result.unlucky_runs[0, 1]
+
+
+def test_a_plain_mean_says_so_and_warns_of_runs_that_lock_on(spec):
+    same_twice = {"arms": "bernoulli:0.5,0.2|0.5,0.2", "g": "0.3 * log(t)", "runs": 200, "seed": 4}
+    with pytest.warns(UserWarning, match=r"rests on a handful of runs.*add runs"):
+        result = sweep(same_twice | {"horizon": 5000, "at": [20]})
+    question = klx.questions.question_of(result)
+    assert result.fragile.all() and not result.unlucky_runs.any()
+    assert_allclose(result.regret, result.plain_regret, rtol=1e-12)
+    assert "plain runs only" in question.notes(result, question.rank(result))[0]
 
 
 @pytest.mark.slow
@@ -206,11 +239,14 @@ def test_a_prior_in_float64_and_every_run_of_it():
     with jax.enable_x64():
         result = sweep({"arms": prior, "policy": {"p": policy}, "horizon": 10, "runs": 5000})
         each = jax.device_get(klx.simulate(policy, prior, jax.random.key(0), 10, 5000))
+        every = weighted_runs(policy, prior, jax.random.key(0), 10, 5000, None)
         alone = jax.jit(lambda key: klx.simulate(policy, prior, key, 10, 5000))(jax.random.key(0))
     assert result.attrs["dtype"] == "float64"
     assert_array_equal(each.regret, alone.regret)
-    assert_allclose(result.regret[0], each.regret.mean(0), rtol=1e-13)
-    assert_allclose(result.stderr[0], stats.sem(each.regret), rtol=1e-12)
+    assert_allclose(result.plain_regret[0], each.regret.mean(0), rtol=1e-13)
+    assert_allclose(
+        (result.regret[0], result.stderr[0]), by_hand(every, every.account.regret), 1e-12
+    )
     # The best of three uniform means is 3/4, and any one of them 1/2.
     assert abs(result.final_regret - 10 / 4) < 4 * result.final_stderr
 
