@@ -23,11 +23,13 @@ nav:
       - rewards.md
       - live.md
       - sweeps.md
+      - questions.md
       - paper.md
       - gradients.md
       - plots.md
       - clusters.md
   - Topics:
+      - rare-runs.md
       - environments.md
       - identification.md
       - tails.md
@@ -40,7 +42,7 @@ nav:
       - accuracy.md
       - performance.md
       - architecture.md
-      - upgrading.md
+      - CHANGELOG.md
       - talks.md
       - other-libraries.md
 

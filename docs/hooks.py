@@ -1,4 +1,4 @@
-"""Steps of the site's build: bring in the figures, set mathematics, and fence the doctests."""
+"""Steps of the site's build: add the figures and changelog, set mathematics, and fence doctests."""
 
 import html
 import re
@@ -15,7 +15,12 @@ def on_files(files, config):
     for picture in sorted(ROOT.glob("paper_figures/*.png")):
         name = picture.relative_to(ROOT).as_posix()
         files.append(File.generated(config, name, abs_src_path=str(picture)))
+    files.append(File.generated(config, "CHANGELOG.md", abs_src_path=str(ROOT / "CHANGELOG.md")))
     return files
+
+
+def on_page_markdown(markdown, **_):
+    return markdown.replace("](../CHANGELOG.md", "](CHANGELOG.md")
 
 
 def on_page_content(page_html, **_):
