@@ -14,8 +14,8 @@ VERSION = 1
 
 
 def final_regret(policy: Any, arms: Any, key: Any, horizon: int, runs: int) -> list[float]:
-    """The mean regret at the horizon, and its standard error."""
-    out = klx.simulate(policy, arms, key, horizon, runs, at=[])
+    """The mean regret at the horizon, counting the unlucky runs, and its standard error."""
+    out = klx.mean_regret(policy, arms, key, horizon, runs, at=[])
     return [float(out.mean_regret[-1]), float(out.stderr[-1])]
 
 

@@ -8,6 +8,8 @@ from _study import main
 
 import klx
 from klx.plots import curves, sensitivity_map, style
+from klx.unlucky.estimate import Parts
+from klx.unlucky.mean import weighted_runs
 
 INSTANCES = {
     "two arms": klx.arms.Bernoulli([0.9, 0.8]),
@@ -16,10 +18,18 @@ INSTANCES = {
 CONSTANTS = [-3.5, -3, -2.5, -2, -1, 0, 1, 2, 3]
 
 
-def ratio(regrets, baseline):
-    """The ratio of two means on the same rewards, and its standard error."""
-    value = regrets.mean(0) / baseline.mean(0)
-    return value, (regrets - value * baseline).std(0) / baseline.mean(0) / len(baseline) ** 0.5
+def regret(played):
+    """The mean regret at each time, and its standard error."""
+    return np.array(played.parts(played.account.regret).estimate)
+
+
+def ratio(played, baseline):
+    """The ratio of two mean regrets at each time, and its error over the runs that both played."""
+    unit, both = regret(baseline)[0], slice(min(len(played.weights), len(baseline.weights)))
+    value = regret(played)[0] / unit
+    residuals = played.account.regret[both] - value * baseline.account.regret[both]
+    error = Parts.of(residuals, played.weights[both], played.runs).estimate.stderr
+    return np.array([value, error / unit])
 
 
 def compute(quick):
@@ -29,10 +39,7 @@ def compute(quick):
     for name, arms in list(INSTANCES.items())[: 1 if quick else None]:
         runs = 256 if quick else 10_240 // len(arms)
         policies = {c: klx.policies.kl_ucb(klx.exploration.log_t(c)) for c in CONSTANTS}
-        regrets = {
-            c: np.asarray(klx.simulate(policy, arms, key, horizon, runs, times).regret, float)
-            for c, policy in policies.items()
-        }
+        played = {c: weighted_runs(p, arms, key, horizon, runs, times) for c, p in policies.items()}
         where = klx.sensitivity.sensitivity_map(policies[0], arms, key, map_horizon, 50 * runs)
         end, few = map_horizon, map_horizon // 5
         regions = {
@@ -43,9 +50,9 @@ def compute(quick):
         }
         found[name] = {
             "runs": runs,
-            "final": [(r[:, -1].mean(), r[:, -1].std() / runs**0.5) for r in regrets.values()],
-            "by_time": ratio(regrets[3], regrets[0]),
-            "by_c": np.transpose([ratio(r[:, -1], regrets[0][:, -1]) for r in regrets.values()]),
+            "final": [regret(one)[:, -1] for one in played.values()],
+            "by_time": ratio(played[3], played[0]),
+            "by_c": np.transpose([ratio(one, played[0])[:, -1] for one in played.values()]),
             "map": {field: value for field, value in vars(where).items() if field[0] != "_"},
             "regions": regions,
         }

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,6 +17,7 @@ from klx.engines.problem import checkpoints
 from klx.plots.curves import curve, with_errors
 from klx.plots.style import INK, colour_of
 from klx.policies import Policy
+from klx.unlucky.mean import WeightedRuns, weighted_runs
 
 # Inches: the text of a two-column page.
 WIDTH = 7.2
@@ -45,18 +45,18 @@ class Definition(NamedTuple):
     draw: Callable[[pd.DataFrame], Figure]
 
 
-def mean_of(values: ArrayLike) -> Columns:
-    """Return the columns `mean` and `stderr`, from an array of shape (runs, times)."""
-    return klx.Estimate.of(np.asarray(values, np.float64))._asdict()
+def mean_of(played: WeightedRuns, values: ArrayLike) -> Columns:
+    """Return the columns `mean` and `stderr` of values (runs, times), counting the unlucky runs."""
+    return played.parts(values).estimate._asdict()
 
 
 def compare(
     policies: Mapping[str, Policy],
     arms: "klx.arms.Arms",
     quick: bool,
-    columns: Callable[["klx.Result"], Columns] = lambda result: mean_of(result.regret),
+    columns: Callable[[WeightedRuns], Columns] = lambda x: mean_of(x, x.account.regret),
 ) -> pd.DataFrame:
-    """Play every policy on the same rewards. `columns` sums up one result, time by time.
+    """Play every policy on the same rewards. `columns` sums up one policy's runs, time by time.
 
     A sweep will not do here, since the figures need quantiles of the runs at every time.
     """
@@ -64,9 +64,8 @@ def compare(
     def rows_of(name: str) -> pd.DataFrame:
         sizes = (_CP_UCB_RUNS, _CP_UCB_QUICK_RUNS) if "CP-UCB" in name else (RUNS, QUICK_RUNS)
         runs = sizes[quick]
-        result = klx.simulate(policies[name], arms, key_of(0), HORIZON, runs, TIMES)
-        result = jax.device_get(result)
-        return pd.DataFrame({"policy": name, "runs": runs, "time": result.times, **columns(result)})
+        played = weighted_runs(policies[name], arms, key_of(0), HORIZON, runs, TIMES, "rounds")
+        return pd.DataFrame({"policy": name, "runs": runs, "time": played.times, **columns(played)})
 
     # With few runs most of the work is compiling, which keeps only one core busy.
     return pd.concat(in_threads(rows_of, policies, cores() if quick else 1))

@@ -18,6 +18,7 @@ from klx.plots.curves import bound
 from klx.plots.runs import BOX_LEVELS, draw_boxes
 from klx.plots.style import FONT_SIZE, GREY, colour_of, label, legend, legend_below, named_lines
 from klx.policies import Policy
+from klx.unlucky.mean import WeightedRuns
 
 _TEN_MEANS = (0.1, 0.05, 0.05, 0.05, 0.02, 0.02, 0.02, 0.01, 0.01, 0.01)
 _EXPONENTIAL_MEANS, _CLIP = (5, 4, 3, 2, 1), 10
@@ -49,14 +50,15 @@ def _quantiles(values: ArrayLike, levels: Sequence[float], prefix: str) -> Colum
     }
 
 
-def _worse_pulls(result: "klx.Result") -> Columns:
-    pulls = result.pulls[:, :, 1]
-    return shared.mean_of(pulls) | _quantiles(pulls, BOX_LEVELS, "pulls")
+def _worse_pulls(played: WeightedRuns) -> Columns:
+    boxes = _quantiles(played.plain.pulls[:, :, 1], BOX_LEVELS, "pulls")
+    return shared.mean_of(played, played.account.pulls[:, :, 1]) | boxes
 
 
-def _regret_bands(levels: Sequence[float], result: "klx.Result") -> Columns:
+def _regret_bands(levels: Sequence[float], played: WeightedRuns) -> Columns:
     """Return the mean of pseudo-regret, which is less noisy, and quantiles of realised regret."""
-    return shared.mean_of(result.regret) | _quantiles(result.realised_regret, levels, "realised")
+    bands = _quantiles(played.plain.realised_regret, levels, "realised")
+    return shared.mean_of(played, played.account.regret) | bands
 
 
 def _with_bound(table: pd.DataFrame, arms: "klx.arms.Arms", unit: float = 1) -> pd.DataFrame:

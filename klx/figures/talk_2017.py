@@ -1,7 +1,6 @@
 """The experiments of the 2017 talk: its exploration functions, and how each is optimal."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import jax
 import numpy as np
@@ -20,6 +19,7 @@ from klx.plots.curves import bound, curve, with_errors
 from klx.plots.style import GREY, colour_of, free_style, label, legend_below, named_lines
 from klx.policies import kl_ucb, kl_ucb_plus, kl_ucb_plus_plus, moss, ucb, ucb1
 from klx.policies.optimistic import KLUCB
+from klx.unlucky.mean import weighted_runs
 
 _HORIZONS = (100, 300, 1000, 3000, 10**4, 3 * 10**4, 10**5, 3 * 10**5, 10**6)
 # Gaps, times sqrt(T).
@@ -138,12 +138,12 @@ def _choosing(g: Formula, formulas: Iterable[Formula]) -> Formula:
 
 
 def _worse_pulls(policy: KLUCB, horizons: np.ndarray, runs: int, reads_horizon: bool) -> np.ndarray:
-    """Return the worse arm's pulls, (runs, horizons). A g that reads T needs runs for each T."""
-    leap = partial(klx.leap, policy, klx.arms.Bernoulli(TWO_MEANS), key_of(0))
-    if not reads_horizon:
-        return np.asarray(leap(horizons[-1], runs, at=horizons).pulls[:, :, 1])
-    ends = [leap(horizon, runs, at=[], first_run=i * runs) for i, horizon in enumerate(horizons)]
-    return np.stack([end.pulls[:, -1, 1] for end in ends], axis=1)
+    """Return the worse arm's mean pulls and errors. A g that reads T needs runs for each T."""
+    arms, found = klx.arms.Bernoulli(TWO_MEANS), []
+    for seed, times in enumerate(horizons[:, None] if reads_horizon else [horizons]):
+        played = weighted_runs(policy, arms, key_of(seed), times[-1], runs, times, "leaps")
+        found.append(played.parts(played.account.pulls[:, :, 1]).estimate)
+    return np.concatenate(found, axis=1)
 
 
 def _limit(quick: bool) -> pd.DataFrame:
@@ -172,8 +172,7 @@ def _limit(quick: bool) -> pd.DataFrame:
     formulas = {name: x.g for name, x in policies.items() if isinstance(x.g, Formula)}
     for name, g in formulas.items():
         policy = kl_ucb(_choosing(g, formulas.values()), policies[name].family)
-        pulls = _worse_pulls(policy, horizons, runs, reads_horizon="T" in g.tree.names)
-        mean, stderr = shared.mean_of(pulls).values()
+        mean, stderr = _worse_pulls(policy, horizons, runs, reads_horizon="T" in g.tree.names)
         theorem = theorems.get(name, pd.Series(dtype=float)).reindex(horizons).to_numpy()
         table = pd.DataFrame({"policy": name, "horizon": horizons, "runs": runs, "pulls": mean})
         table = table.assign(ratio=mean / unit, stderr=stderr / unit)

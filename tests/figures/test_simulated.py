@@ -10,9 +10,11 @@ import pytest
 import xarray
 from cases import long, slow
 
-from klx.engines.result import Result
-from klx.figures import NAMES, published
+import klx
+from klx.environments.base import Account
+from klx.figures import NAMES, published, shared
 from klx.figures.files import FIGURES, read_table
+from klx.unlucky.mean import WeightedRuns
 
 GALLERY = Path(__file__).parents[2] / "paper_figures"
 # The curves and the points of each published figure.
@@ -50,6 +52,16 @@ def tables(*names):
 
 def at(table, time):
     return table[table.time == time].set_index("policy")
+
+
+@pytest.mark.slow
+def test_a_comparison_counts_the_runs_that_are_too_rare_to_meet(monkeypatch):
+    monkeypatch.setattr(shared, "HORIZON", 200)
+    monkeypatch.setattr(shared, "TIMES", [])
+    policy, arms = klx.policies.kl_ucb("0.2 * log(t)"), klx.arms.Bernoulli([0.99, 0.3])
+    (row,) = shared.compare({"unsafe": policy}, arms, quick=True).itertuples()
+    truth = klx.exact(policy, arms, 200).mean_regret[-1]
+    assert abs(row.mean - truth) < 3 * row.stderr < 0.1 * truth
 
 
 @tables(*PUBLISHED)
@@ -133,17 +145,17 @@ def test_fresh_simulations_agree_with_the_committed_ones(name, place, column):
 def test_the_other_figures_still_make_the_committed_tables(monkeypatch, name):
     """All but their simulations, which cost a compilation for each policy."""
 
-    def made_up(policy, arms, key, horizon, runs, at):
+    def made_up(policy, arms, key, horizon, runs, at, engine):
         times = np.union1d(at, horizon)
         regret = np.outer([1, 3], times)
-        return Result(times, None, regret, regret, True)
+        return WeightedRuns(times, Account(None, regret, regret), np.ones(2), 2)
 
     def made_up_sweep(spec):
         axes = {"policy": list(spec["policy"]), "horizon": spec["horizon"], **spec.get("grid", {})}
         ones = xarray.DataArray(1.0, [(name, list(values)) for name, values in axes.items()])
         return xarray.Dataset({"final_regret": ones, "final_stderr": ones})
 
-    monkeypatch.setattr("klx.simulate", made_up, raising=False)
+    monkeypatch.setattr("klx.figures.shared.weighted_runs", made_up)
     monkeypatch.setattr("klx.sweep", made_up_sweep, raising=False)
     fresh, kept = FIGURES[name].compute(False).reset_index(drop=True), committed(name)
     assert list(fresh) == list(kept) and FIGURES[name].draw(fresh).axes[0].lines
