@@ -111,7 +111,7 @@ class _Tilted(Environment):
             reward = groups.member(streams, arm, k, x) if groups else x
             return (so_far[0] | is_own, deviations), (arm, k, reward)
 
-        nothing = counts < 0, 0 * world.sums.total
+        nothing: _Arrays = (counts < 0, 0 * world.sums.total)
         (is_played, deviations), drawn = in_turn(draw, nothing, jnp.atleast_1d(arm))
 
         def supply(arms: Arms, arm: ArrayLike, k: ArrayLike) -> Array:

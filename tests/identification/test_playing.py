@@ -114,7 +114,7 @@ def test_no_lateness_gives_the_plain_runs(method, instance):
     ],
 )
 def test_the_draws_of_a_method_in_an_environment(method, instance, pulls):
-    out = klx.identify(method, instance, KEY, 0.1, 32)
+    out = klx.identify(method, instance, KEY, 0.1, 32, max_draws=2000)
     assert_allclose(out.pulls, np.tile(pulls, (32, 1)), 0.01)
     assert out.error_rate == 0
 

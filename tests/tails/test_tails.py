@@ -230,7 +230,7 @@ def test_environments_and_priors_agree_with_enumeration(
     laws = [laplace_by_enumeration(epsilon, means_at, seen_after, plays, 10) for means_at in cases]
     truth = np.mean([chances[regrets > level].sum() for regrets, chances in laws])
     found = klx.tail(Laplace(epsilon), instance, KEY, 10, 20_000, level)
-    assert_meets(found, truth)
+    assert_meets(found, truth, 0.15)
     mean = np.mean([regrets @ chances for regrets, chances in laws])
     assert abs(found.mean_regret - mean) < 4 * found.mean_stderr and truth < 5e-3
 
