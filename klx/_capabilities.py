@@ -25,9 +25,16 @@ def offered(thing: object, capability: str) -> Any:
     A subclass loses a capability if it overrides a method on which that rests, unless it declares
     it again. A user's g or policy need have no base class of klx's, so this reads the class itself.
     """
-    for cls in type(thing).__mro__:
-        if capability in vars(cls):
-            return getattr(thing, capability)
-        if not vars(cls).keys().isdisjoint(RESTS_ON[capability]):
-            break
-    return None
+    owner = declarer(type(thing), capability, RESTS_ON[capability])
+    return None if owner is None else getattr(thing, capability)
+
+
+def declarer(cls: type, name: str, methods: tuple[str, ...]) -> type | None:
+    """Return the class from which `cls` has a name; None if a method was overridden since."""
+    latest = next((x for x in cls.__mro__ if vars(x).keys() & {name, *methods}), object)
+    return latest if name in vars(latest) else None
+
+
+def overrides(instance: object, base: type, *methods: str) -> bool:
+    """Say whether an object's class replaces any of these methods of its base class."""
+    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)

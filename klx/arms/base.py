@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx import families
+from klx._capabilities import declarer
 from klx._checks import Floats, as_floats, is_traced, library_for, quote, require
 from klx._errors import InputError
 from klx._pytree import Range, declared_ranges
@@ -175,8 +176,7 @@ def is_prior(arms: object) -> bool:
 
 def still_holds(arms: Arms, promise: str, method: str = "draw") -> bool:
     """Say whether a subclass of `Arms` defines a name, and no later one overrides the method."""
-    latest = next(cls for cls in type(arms).__mro__ if {promise, method} & vars(cls).keys())
-    return latest is not Arms and promise in vars(latest)
+    return declarer(type(arms), promise, (method,)) not in (None, Arms)
 
 
 def arms_of_run(arms: Arms, key: Array) -> Arms:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from klx._capabilities import offered
+from klx._capabilities import offered, overrides
 from klx._kernels.lanes import any_lane, pick, settled
 from klx._kernels.over_arms import smallest
 from klx._kernels.window import without_rings
@@ -22,7 +22,7 @@ from klx.engines.block import Block
 from klx.engines.problem import Problem
 from klx.engines.recorders import Kept, Recorder, Round
 from klx.environments import Environment, Feedback
-from klx.environments.base import blank_arm, is_plain, overrides
+from klx.environments.base import blank_arm, is_plain
 from klx.environments.late import require_batches_kept
 from klx.environments.streams import Streams
 from klx.policies.base import AnyPolicy, Policy

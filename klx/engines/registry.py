@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from klx._capabilities import overrides
 from klx._errors import InputError
 from klx._numerics import tolerant
 from klx.arms import Arms
@@ -20,7 +21,7 @@ from klx.engines.result import Result
 from klx.engines.strides.pace import Pace, pace_of, takes_strides
 from klx.engines.strides.pool import play_strides
 from klx.engines.strides.stride import table_bytes
-from klx.environments.base import Environment, overrides
+from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 
 # What a sweep needs to size its chunks is offered here too, so that it knows no single engine.

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from klx._capabilities import overrides
 from klx._checks import Floats, as_floats, is_traced, quote, require, traced_count
 from klx._errors import InputError, too_fine
 from klx._kernels.over_arms import entry, largest, pull, total
@@ -87,11 +88,6 @@ class World(NamedTuple):
 def regret_of(pulls: _Array, means: Floats) -> _Array:
     """Return Σ gap × pulls, over the last axis, for NumPy and JAX arrays alike."""
     return total((pulls * (means.max() - means)).T).T
-
-
-def overrides(instance: object, base: type, *methods: str) -> bool:
-    """Say whether an object's class replaces any of these methods of its base class."""
-    return any(getattr(type(instance), name) is not getattr(base, name) for name in methods)
 
 
 @pytree

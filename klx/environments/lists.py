@@ -7,21 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from klx._capabilities import overrides
 from klx._errors import InputError
 from klx._kernels.over_arms import entry, in_turn, next_reward, smallest, total, with_pulls
 from klx._numerics import Sum
 from klx._pytree import assign, pytree, setting
 from klx.arms import Arms, Bernoulli
 from klx.arms.laws import kind_of
-from klx.environments.base import (
-    Account,
-    Environment,
-    Feedback,
-    World,
-    laws_in,
-    layers_of,
-    overrides,
-)
+from klx.environments.base import Account, Environment, Feedback, World, laws_in, layers_of
 from klx.environments.late import is_only_late
 from klx.environments.streams import Streams
 

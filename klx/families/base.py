@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from klx._capabilities import declarer
 from klx._kernels.search import crossing
 from klx._numerics import broadcast_floats, steep, tolerant
 
@@ -82,8 +83,7 @@ class Family:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for name, methods in _RESTS_ON.items():
-            latest = next(vars(x) for x in cls.__mro__ if vars(x).keys() & {name, *methods})
-            if name not in latest:
+            if declarer(cls, name, methods) is None:
                 setattr(cls, name, vars(Family)[name])
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
+from klx._capabilities import offered, overrides
 from klx._checks import is_traced, whole_number
 from klx._errors import InputError, too_fine
 from klx._kernels import ring
@@ -23,23 +23,9 @@ from klx._kernels.window import Window, empty_window, pushed
 from klx._numerics import select
 from klx._pytree import assign, pytree, setting, static
 from klx.arms import Arms
-from klx.policies.base import (
-    AnyPolicy,
-    Policy,
-    label_of,
-    layers_of_policy,
-    require_rewards_in,
-)
+from klx.policies import live
+from klx.policies.base import AnyPolicy, Policy, label_of, layers_of_policy, require_rewards_in
 from klx.policies.indexed import ScoringPolicy, certain_or
-from klx.policies.live import (
-    Progress,
-    Requirements,
-    State,
-    checked_choice,
-    checked_clock,
-    checked_update,
-    compiled_when_live,
-)
 from klx.policies.rescaling import Rescaled
 from klx.policies.statistics import (
     CountingState,
@@ -57,7 +43,7 @@ _Learnt = tuple[Statistics | Histogram, Any]
 
 
 @pytree
-class ForgetfulState(State):
+class ForgetfulState(live.State):
     """The inner policy's state, whose t counts every reward, and what it takes to forget."""
 
     inner: CountingState
@@ -71,9 +57,9 @@ class ForgetfulState(State):
     def statistics(self) -> Statistics | Histogram:
         return statistics_in(self.inner)
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> live.Progress:
         t = self.rounds if self.clock is None else self.clock[0]
-        return Progress(len(self.seen), t, self.statistics.horizon, self.clock is not None)
+        return live.Progress(len(self.seen), t, self.statistics.horizon, self.clock is not None)
 
 
 @pytree
@@ -91,7 +77,7 @@ class _Forgetful(Policy):
         inner = with_statistics(inner, statistics)
         return ForgetfulState(inner, reach, *counts, memory, _label=label_of(self))
 
-    @checked_choice
+    @live.checked_choice
     def select(self, state: ForgetfulState, key: Array) -> Array:
         chosen, forced = self.policy.select(self._inner_state(state), key), self._forced(state)
         chosen = jnp.where((forced >= 0) & (chosen >= 0), forced, chosen)
@@ -104,7 +90,7 @@ class _Forgetful(Policy):
         return dataclasses.replace(state, inner=self.policy.seeded(state.inner, key))
 
     def at_round(self, state: ForgetfulState, t: ArrayLike, pulls: ArrayLike) -> ForgetfulState:
-        return dataclasses.replace(state, clock=checked_clock(t, pulls, state.seen))
+        return dataclasses.replace(state, clock=live.checked_clock(t, pulls, state.seen))
 
     def suited_to(self, arms: Arms) -> Policy:
         return dataclasses.replace(self, policy=cast(ScoringPolicy, self.policy.suited_to(arms)))
@@ -116,17 +102,17 @@ class _Forgetful(Policy):
     choice_chances = property(lambda self: offered(self.policy, "choice_chances") and self._chances)
     select_several = property(lambda self: offered(self.policy, "select_several") and self._several)
 
-    @compiled_when_live
+    @live.compiled_when_live
     def _chances(self, state: ForgetfulState) -> Array:
         chances = offered(self.policy, "choice_chances")(self._inner_state(state))
         return jnp.where(self._is_sound(state), certain_or(self._forced(state), chances), jnp.nan)
 
-    @functools.partial(checked_choice, static=("count",))
+    @functools.partial(live.checked_choice, static=("count",))
     def _several(self, state: ForgetfulState, key: Array, count: int) -> Array:
         chosen = self.policy.select_several(self._inner_state(state), key, count)
         return jnp.where(self._is_sound(state), chosen, -1)
 
-    @checked_update
+    @live.checked_update
     def _observe(
         self, state: ForgetfulState, arm: Array, reward: Array, arrived: Array, opens_round: Array
     ) -> ForgetfulState:
@@ -146,7 +132,7 @@ class _Forgetful(Policy):
         statistics = dataclasses.replace(statistics, t=self._age(state), _made=made, _ever=ever)
         return with_statistics(state.inner, statistics)
 
-    def _requirements(self) -> Requirements:
+    def _requirements(self) -> live.Requirements:
         return self.policy._requirements()
 
     def _check_step(self, state: ForgetfulState, arm: int, reward: float) -> None:
@@ -280,8 +266,8 @@ class Restarting(_Forgetful):
         require_rewards_in(arms, 0, 1, self._requirements().who)
         super().check(arms, horizon)
 
-    def _requirements(self) -> Requirements:
-        return Requirements("the Bernoulli GLR test", 0, 1)
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements("the Bernoulli GLR test", 0, 1)
 
     def _start(self, statistics: Statistics | Histogram) -> _Learnt:
         # A level for each doubling of the pulls, up to the longest run that the dtype serves.
@@ -344,7 +330,7 @@ def _around(policy: AnyPolicy, wrap: Callable[[ScoringPolicy], Policy]) -> Polic
             f"only an index policy or Thompson sampling can forget, and only in one way, not {name}"
         )
     for method in ("init", "update", "at_round"):
-        if getattr(type(policy), method) is not getattr(ScoringPolicy, method):
+        if overrides(policy, ScoringPolicy, method):
             raise InputError(f"{name} cannot forget, since forgetting would replace its {method}")
     return wrap(policy)
 

@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 import klx
+from klx._capabilities import overrides
 from klx._checks import quote
 from klx._errors import InputError
 from klx._pytree import pytree, static
@@ -24,13 +25,7 @@ from klx.engines.exact import ExactResult
 from klx.engines.problem import Problem, check_numbers, checkpoints
 from klx.engines.recorders import Recorder
 from klx.engines.registry import ENGINES, choose_engine, play
-from klx.environments.base import (
-    as_environment,
-    is_changing,
-    is_plain,
-    laws_in,
-    overrides,
-)
+from klx.environments.base import as_environment, is_changing, is_plain, laws_in
 from klx.environments.changing import changes_of
 from klx.policies.base import AnyPolicy
 from klx.questions import base
