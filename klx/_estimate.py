@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from klx._checks import library_for
 
@@ -59,7 +60,7 @@ class Estimate(NamedTuple):
         mean = total / runs
         degrees = np.where(runs > 1, runs - 1, np.nan) if np.ndim(runs) else runs - 1 or np.nan
         variance = (runs * squares - total * total) / runs / runs / degrees
-        if getattr(total, "dtype", None) == np.dtype(object):
+        if isinstance(total, np.ndarray) and total.dtype == object:
             mean, variance = mean.astype(float), variance.astype(float)
         return cls(mean, abs(variance * (variance > 0)) ** 0.5)
 
@@ -118,8 +119,6 @@ class Estimate(NamedTuple):
 
 def share_interval(count: Any, runs: int) -> tuple[np.ndarray, np.ndarray]:
     """The 95% Clopper-Pearson interval of a chance, from so many events in so many runs."""
-    from scipy.special import betaincinv
-
     count = np.asarray(count)
     low = np.where(count == 0, 0, betaincinv(count, runs - count + 1, 0.025))
     return low, np.where(count == runs, 1, betaincinv(count + 1, runs - count, 0.975))

@@ -50,7 +50,7 @@ def log_ratio_quantile(a: Array, b: Array, risk: Array) -> Array:
     peak_over_risk = log_peak + jnp.log(jnp.sqrt(curvature * (0.5 / math.pi)) / risk)
 
     def step(at: _Point, mills: Array) -> tuple[Array, Array]:
-        """Householder's step of order four on log(tail / risk), and the error that it mends."""
+        """Householder's step of order four on log(tail / risk), and the error that it corrects."""
         error = peak_over_risk - at.cost + jnp.log(mills)
         second = error * (1 - at.fall * mills)
         third = second * (second + error) - (error * mills) ** 2 * (a + b) * at.x * at.y

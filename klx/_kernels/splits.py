@@ -35,7 +35,7 @@ def strongest_split(table: Array, arm: Array, n: Array, total: Array) -> tuple[A
 
 
 def _log_likelihood(total: Array, n: Array) -> Array:
-    """Of n coins at their own mean. Rounding may carry a sum a little outside [0, n]."""
+    """Compute it for n Bernoulli rewards at their mean. A sum may round a little outside [0, n]."""
     inverse, tiny = 1 / jnp.maximum(n, 1), jnp.finfo(total.dtype).tiny
     won, lost = jnp.maximum(total, 0), jnp.maximum(n - total, 0)
     return won * jnp.log(won * inverse + tiny) + lost * jnp.log(lost * inverse + tiny)

@@ -14,13 +14,7 @@ from klx._checks import is_traced, library_for, quote, whole_number
 from klx._errors import InputError
 from klx._pytree import as_pytree, assign, pytree
 from klx.arms.base import Arms, is_prior, require_arms
-from klx.environments.base import (
-    Environment,
-    are_in_order,
-    is_changing as is_changing,
-    layers_of,
-    rising_rounds,
-)
+from klx.environments.base import Environment, are_in_order, layers_of, rising_rounds
 from klx.families import Family
 
 MOST_SEGMENTS = 1000

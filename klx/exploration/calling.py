@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx.exploration.formulas import Formula
-from klx.exploration.parser import VARIABLES as VARIABLES
+from klx.exploration.parser import VARIABLES
 
 Exploration = Callable[..., ArrayLike]
 _Result = TypeVar("_Result")

@@ -9,20 +9,9 @@ from numpy.typing import ArrayLike
 
 import klx
 from klx._errors import InputError
+from klx.plots import style
 from klx.plots.canvas import axes_or_new
 from klx.plots.inputs import Runs, by_name, require_few, require_runs, times_of
-from klx.plots.style import (
-    DASHES,
-    GREY,
-    INK,
-    LITERAL,
-    PALETTE,
-    colour_of,
-    fitted,
-    label,
-    legend,
-    make_room,
-)
 
 # Whiskers at fixed shares, where Tukey's rule would show more outliers the more runs there are.
 BOX_LEVELS = (0.005, 0.25, 0.5, 0.75, 0.995)
@@ -69,7 +58,7 @@ def boxes(
         summaries[name] = [*np.quantile(column, BOX_LEVELS), column.mean()]
     ax = axes_or_new(ax)
     draw_boxes(ax, summaries)
-    label(ax, f"{'regret' if arm is None else f'pulls of arm {arm}'} at time {time:,}")
+    style.label(ax, f"{'regret' if arm is None else f'pulls of arm {arm}'} at time {time:,}")
     return ax
 
 
@@ -85,15 +74,15 @@ def _pulls(result: Runs, arm: int) -> np.ndarray:
 def draw_boxes(ax: Axes, summaries: Mapping[str, Sequence[float]]) -> None:
     """Draw a row for each name, from its quantiles at `BOX_LEVELS` and then its mean."""
     for row, (name, (least, first, median, third, most, mean)) in enumerate(summaries.items()):
-        colour = colour_of(ax, name)
+        colour = style.colour_of(ax, name)
         ax.hlines([row, row], [least, third], [first, most], color=colour, linewidth=1.2)
         ax.vlines([least, most], row - 0.12, row + 0.12, color=colour, linewidth=1.2)
         ax.barh(row, third - first, 0.56, first, color=(colour, 0.35), edgecolor=colour)
-        ax.vlines(median, row - 0.28, row + 0.28, color=INK, linewidth=1.3)
-        ax.plot(mean, row, "D", markersize=3.5, color="white", markeredgecolor=INK)
-    names = [fitted(name, 24) for name in summaries]
-    ax.set_yticks(range(len(names)), names, **LITERAL)
-    make_room(ax, 0, len(names) * (0.22 + 0.14 * max(name.count("\n") for name in names)))
+        ax.vlines(median, row - 0.28, row + 0.28, color=style.INK, linewidth=1.3)
+        ax.plot(mean, row, "D", markersize=3.5, color="white", markeredgecolor=style.INK)
+    names = [style.fitted(name, 24) for name in summaries]
+    ax.set_yticks(range(len(names)), names, **style.LITERAL)
+    style.make_room(ax, 0, len(names) * (0.22 + 0.14 * max(name.count("\n") for name in names)))
     ax.set_ylim(len(summaries) - 0.4, -0.6)
     ax.use_sticky_edges = False
     ax.yaxis.grid(False)
@@ -133,16 +122,16 @@ def draw_indices(ax: Axes, values: ArrayLike, pulled: ArrayLike, means: ArrayLik
     times, dotted = np.arange(len(pulled)), len(pulled) <= 500
     handles = []
     for arm, mean in enumerate(means.T):
-        lap, place = divmod(arm, len(PALETTE))
-        colour, dashes = PALETTE[place], DASHES[lap % len(DASHES)]
+        lap, place = divmod(arm, len(style.PALETTE))
+        colour, dashes = style.PALETTE[place], style.DASHES[lap % len(style.DASHES)]
         ax.plot(times, np.broadcast_to(mean, times.shape), ":", color=colour, linewidth=1)
         handles += ax.plot(times, values[:, arm], dashes, color=colour, lw=1, label=f"arm {arm}")
         if dotted:
             own = (pulled == arm).reshape(len(times), -1).any(axis=1)
             ax.plot(times[own], values[own, arm], "o", color=colour, ms=2.2)
-    handles.append(Line2D([], [], color=GREY, linestyle=":", linewidth=1, label="true mean"))
+    handles.append(Line2D([], [], color=style.GREY, linestyle=":", linewidth=1, label="true mean"))
     if dotted:
-        handles.append(Line2D([], [], color=GREY, ls="", marker="o", ms=2.2, label="pulled"))
-    label(ax, "time", "index")
+        handles.append(Line2D([], [], color=style.GREY, ls="", marker="o", ms=2.2, label="pulled"))
+    style.label(ax, "time", "index")
     ax.margins(x=0.01)
-    legend(ax, handles)
+    style.legend(ax, handles)

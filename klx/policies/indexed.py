@@ -19,14 +19,8 @@ from klx._pytree import as_pytree, pytree
 from klx._random import random_words
 from klx.arms import Arms
 from klx.exploration.calling import call_by_name, named_parameters
+from klx.policies import live
 from klx.policies.base import AnyPolicy, Policy, inner_state, label_of, method_of, unwrapped
-from klx.policies.live import (
-    Requirements,
-    checked_choice,
-    checked_update,
-    compiled_when_live,
-    labelled,
-)
 from klx.policies.statistics import (
     CountingState,
     Counts,
@@ -50,16 +44,16 @@ class ScoringPolicy(Policy):
 
     def init(self, arms: int, horizon: ArrayLike) -> Any:
         """The state of a run in which no arm has been pulled."""
-        return labelled(self._empty(arms, horizon), label_of(self))
+        return live.labelled(self._empty(arms, horizon), label_of(self))
 
-    @checked_choice
+    @live.checked_choice
     def select(self, state: CountingState, key: Array) -> Array:
         statistics = statistics_in(state)
         scores = self._unseen_first(statistics, self._scores(statistics, key))
         best = argmax_by_word(scores, random_words(key, self._tie_word)[0])
         return self._first_pull(statistics, best)
 
-    @checked_update
+    @live.checked_update
     def update(self, state: CountingState, arm: Array, reward: Array) -> Any:
         after = statistics_in(state)._added(arm, self._as_counted(state, reward))
         return with_statistics(state, after)
@@ -67,7 +61,7 @@ class ScoringPolicy(Policy):
     def at_round(self, state: CountingState, t: ArrayLike, pulls: ArrayLike) -> Any:
         return with_statistics(state, statistics_in(state)._at_round(t, pulls))
 
-    @functools.partial(checked_choice, static=("count",))
+    @functools.partial(live.checked_choice, static=("count",))
     def select_several(self, state: CountingState, key: Array, count: int) -> Array:
         """Choose the arms with the largest indices or draws. Ties are broken at random.
 
@@ -146,7 +140,7 @@ class IndexPolicy(ScoringPolicy):
         """
         raise NotImplementedError
 
-    @compiled_when_live
+    @live.compiled_when_live
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm.
 
@@ -212,8 +206,8 @@ class FunctionIndex(IndexPolicy):
     def check(self, arms: Arms, horizon: int) -> None:
         """Refuse nothing: an index that is NaN at the sampled mean may be sound at those played."""
 
-    def _requirements(self) -> Requirements:
-        return Requirements(function=jax.tree_util.Partial(_size_of_index, self.f))
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements(function=jax.tree_util.Partial(_size_of_index, self.f))
 
 
 def index_at(f: Callable[..., ArrayLike], **values: Array) -> Array:

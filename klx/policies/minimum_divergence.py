@@ -14,15 +14,9 @@ from klx.exploration import log_ratio
 from klx.exploration.calling import Exploration
 from klx.families import Family
 from klx.families.base import mean_within
+from klx.policies import live
 from klx.policies.base import Policy, label_of
 from klx.policies.indexed import IndexPolicy, certain_or
-from klx.policies.live import (
-    Requirements,
-    checked_choice,
-    checked_update,
-    compiled_when_live,
-    is_pending,
-)
 from klx.policies.optimistic import as_exploration, as_family
 from klx.policies.statistics import Statistics, WithStatistics, exploration_at, failures
 
@@ -43,12 +37,12 @@ class IMED(IndexPolicy):
 
     family: Family
 
-    @compiled_when_live
+    @live.compiled_when_live
     def indices(self, state: Statistics) -> Array:
         return -(evidence_against(self.family, state) + jnp.log(state.n))
 
-    def _requirements(self) -> Requirements:
-        return Requirements.of(self.family)
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements.of(self.family)
 
 
 @pytree
@@ -71,11 +65,11 @@ class DMED(Policy):
         statistics = Statistics.empty(arms, horizon)
         return DMEDState(statistics, jnp.ones(statistics.arms, bool), _label=label_of(self))
 
-    @checked_choice
+    @live.checked_choice
     def select(self, state: DMEDState, key: Array) -> Array:
         return untried_or(~state.queued, jnp.int32(-1))
 
-    @checked_update
+    @live.checked_update
     def update(self, state: DMEDState, arm: Array, reward: Array) -> DMEDState:
         after = state.statistics._added(arm, reward)
         evidence, g = evidence_against(self.family, after), exploration_at(self.g, after)
@@ -84,17 +78,17 @@ class DMED(Policy):
         return DMEDState(after, next_queue(state.queued, arm, listed, spoilt))
 
     def at_round(self, state: DMEDState, t: ArrayLike, pulls: ArrayLike) -> DMEDState:
-        pending = is_pending("DMED", t, pulls, state.statistics.pulls)
+        pending = live.is_pending("DMED", t, pulls, state.statistics.pulls)
         return dataclasses.replace(state, queued=state.queued & ~pending)
 
-    @compiled_when_live
+    @live.compiled_when_live
     def choice_chances(self, state: DMEDState) -> Array:
         """The chance that `select` pulls each arm, which is 1 for the head of the queue."""
         head = untried_or(~state.queued, jnp.int32(-1))
         return certain_or(head, jnp.full(len(state.queued), jnp.nan))
 
-    def _requirements(self) -> Requirements:
-        return Requirements.of(self.family, self.g)
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements.of(self.family, self.g)
 
 
 def imed(family: Family | None = None) -> IMED:

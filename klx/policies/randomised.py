@@ -18,19 +18,9 @@ from klx.exploration import formula
 from klx.exploration.calling import Exploration, dependencies, evaluate, of_one_arm
 from klx.exploration.soundness import refuse_nan
 from klx.families import Family
+from klx.policies import live
 from klx.policies.base import Policy, describe, label_of
 from klx.policies.indexed import certain_or, shares_of_largest
-from klx.policies.live import (
-    Progress,
-    Requirements,
-    State,
-    checked_choice,
-    checked_update,
-    compiled_when_live,
-    first_counts,
-    is_pending,
-    labelled,
-)
 from klx.policies.minimum_divergence import evidence_against
 from klx.policies.optimistic import as_exploration, as_family
 from klx.policies.statistics import Statistics
@@ -49,20 +39,20 @@ class _WeightedPolicy(Policy):
     """Pulls each arm once, and then draws in proportion to `_weights`."""
 
     def init(self, arms: int, horizon: ArrayLike) -> Statistics:
-        return labelled(Statistics.empty(arms, horizon), label_of(self))
+        return live.labelled(Statistics.empty(arms, horizon), label_of(self))
 
-    @checked_choice
+    @live.checked_choice
     def select(self, state: Statistics, key: Array) -> Array:
         return untried_or(state.pulls_made, _drawn(self._unseen_first(state), key))
 
-    @checked_update
+    @live.checked_update
     def update(self, state: Statistics, arm: Array, reward: Array) -> Statistics:
         return state._added(arm, reward)
 
     def at_round(self, state: Statistics, t: ArrayLike, pulls: ArrayLike) -> Statistics:
         return state._at_round(t, pulls)
 
-    @compiled_when_live
+    @live.compiled_when_live
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm, of shape (arms,)."""
         weights = self._unseen_first(state)
@@ -89,8 +79,8 @@ class KLMS(_WeightedPolicy):
     def _weights(self, state: Statistics) -> Array:
         return jnp.exp(-evidence_against(self.family, state))
 
-    def _requirements(self) -> Requirements:
-        return Requirements.of(self.family)
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements.of(self.family)
 
 
 @final
@@ -112,7 +102,7 @@ class EpsilonGreedy(_WeightedPolicy):
 
 
 @pytree
-class TsallisState(State):
+class TsallisState(live.State):
     """The rounds played, and each arm's pulls, estimated loss and chance in the next round."""
 
     t: Array
@@ -120,8 +110,8 @@ class TsallisState(State):
     losses: Sum
     chances: Array
 
-    def _progress(self) -> Progress:
-        return Progress(len(self.pulls), self.t, None)
+    def _progress(self) -> live.Progress:
+        return live.Progress(len(self.pulls), self.t, None)
 
 
 @final
@@ -132,15 +122,15 @@ class TsallisINF(Policy):
     needs_rewards_at_once = True
 
     def init(self, arms: int, horizon: ArrayLike) -> TsallisState:
-        pulls, _ = first_counts(arms, horizon)
+        pulls, _ = live.first_counts(arms, horizon)
         losses, even = Sum.zeros(pulls.shape), jnp.ones(pulls.shape) / len(pulls)
         return TsallisState(jnp.int32(0), pulls, losses, even, _label=label_of(self))
 
-    @checked_choice
+    @live.checked_choice
     def select(self, state: TsallisState, key: Array) -> Array:
         return _drawn(state.chances, key)
 
-    @checked_update
+    @live.checked_update
     def update(self, state: TsallisState, arm: Array, reward: Array) -> TsallisState:
         loss = (1 - reward) / jnp.maximum(entry(state.chances, arm), _LEAST_CHANCE)
         pulls, t = with_pull(state.pulls, arm), state.t + 1
@@ -149,15 +139,15 @@ class TsallisINF(Policy):
         return TsallisState(t, pulls, losses, _inverse_squares(behind))
 
     def at_round(self, state: TsallisState, t: ArrayLike, pulls: ArrayLike) -> TsallisState:
-        pending = is_pending("Tsallis-INF", t, pulls, state.pulls)
+        pending = live.is_pending("Tsallis-INF", t, pulls, state.pulls)
         return dataclasses.replace(state, chances=jnp.where(pending, jnp.nan, state.chances))
 
     def choice_chances(self, state: TsallisState) -> Array:
         """The chance that `select` pulls each arm, of shape (arms,)."""
         return state.chances
 
-    def _requirements(self) -> Requirements:
-        return Requirements("Tsallis-INF", 0, 1)
+    def _requirements(self) -> live.Requirements:
+        return live.Requirements("Tsallis-INF", 0, 1)
 
     def _check_step(self, state: TsallisState, arm: int, reward: float) -> None:
         if (chance := np.asarray(state.chances)[arm]) < _LEAST_CHANCE:

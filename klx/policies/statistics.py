@@ -15,18 +15,11 @@ from klx._kernels.window import Pulls, Window, moments_in
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree
 from klx.exploration.calling import Exploration, evaluate
-from klx.policies.live import (
-    Progress,
-    Requirements,
-    State,
-    checked_clock,
-    checked_pull,
-    first_counts,
-)
+from klx.policies import live
 
 
 @pytree
-class Counts(State):
+class Counts(live.State):
     """The clock and the pulls, which are floats if they are discounted."""
 
     t: Array  # rounds already played
@@ -58,11 +51,11 @@ class Counts(State):
     def _pulls_ever(self) -> Array:
         return self.pulls_made if self._ever is None else self._ever
 
-    def _progress(self) -> Progress:
-        return Progress(self.arms, self.t, self.horizon, self._made is not None)
+    def _progress(self) -> live.Progress:
+        return live.Progress(self.arms, self.t, self.horizon, self._made is not None)
 
     def _at_round(self, t: ArrayLike, pulls: ArrayLike) -> Self:
-        t, made = checked_clock(t, pulls, self.pulls)
+        t, made = live.checked_clock(t, pulls, self.pulls)
         return dataclasses.replace(self, t=t, _made=made)
 
     def _next(self, **changes: Any) -> Self:
@@ -110,7 +103,7 @@ class Statistics(Counts):
             >>> print(Statistics.empty(arms=2, horizon=100).pulls)
             [0 0]
         """
-        nothing, horizon = first_counts(arms, horizon)
+        nothing, horizon = live.first_counts(arms, horizon)
         return cls.of_coins(nothing, nothing, horizon)
 
     @classmethod
@@ -150,7 +143,7 @@ class Statistics(Counts):
             >>> print(Statistics.empty(arms=2, horizon=100).add(1, 0.25).total)
             [0.   0.25]
         """
-        return self._added(*checked_pull(arm, reward, self.arms, Requirements()))
+        return self._added(*live.checked_pull(arm, reward, self.arms, live.Requirements()))
 
     @property
     def total(self) -> Array:
@@ -228,7 +221,7 @@ class Histogram(Counts):
 
     @classmethod
     def empty(cls, arms: int, points: int, horizon: ArrayLike) -> "Histogram":
-        zero, (pulls, horizon) = jnp.int32(0), first_counts(arms, horizon)
+        zero, (pulls, horizon) = jnp.int32(0), live.first_counts(arms, horizon)
         return cls(zero, horizon, pulls, jnp.zeros(points), Sum.zeros((points, arms)), zero)
 
     @property
@@ -270,12 +263,12 @@ class Histogram(Counts):
 
 
 @pytree
-class WithStatistics(State):
+class WithStatistics(live.State):
     """A state that has statistics and something more."""
 
     statistics: Statistics
 
-    def _progress(self) -> Progress:
+    def _progress(self) -> live.Progress:
         return self.statistics._progress()
 
 

@@ -5,12 +5,11 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from pandas import DataFrame
 
 from klx.exploration.typeset import as_mathematics
-
-if TYPE_CHECKING:
-    import pandas
 
 _SYMBOLS = {
     **{"±": r"\pm", "−": "-", "×": r"\times", "·": r"\cdot", "√": r"\surd", "∞": r"\infty"},
@@ -52,7 +51,7 @@ def spreadsheet_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-=+@]", value) else value
 
 
-def to_csv(ranking: "pandas.DataFrame") -> bytes:
+def to_csv(ranking: DataFrame) -> bytes:
     """Return a ranking as CSV. The byte-order mark tells spreadsheets that it is UTF-8."""
     safe = ranking.astype(object).map(spreadsheet_text)
     # Quoted, a name with a semicolon stays one cell where semicolons are taken to separate.

@@ -4,27 +4,21 @@ import io
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray
 
 from klx._errors import InputError
 from klx._files import as_path
 
-if TYPE_CHECKING:
-    import xarray
-
-# Format 2 may have the dimension `instance`, several numbers of arms, or a `question`. A result
-# with none is written as format 1, which earlier versions read.
+# Format 2 may have the dimension `instance`, several numbers of arms, or a `question`. Format 1,
+# which has none of them, is still read.
 FORMATS = (1, 2)
 
 
-def to_bytes(
-    dataset: "xarray.Dataset", sums: np.ndarray, identity: dict[str, object]
-) -> memoryview:
+def to_bytes(dataset: xarray.Dataset, sums: np.ndarray, identity: dict[str, object]) -> memoryview:
     """Return the netCDF file, with the exact sums, to which runs can be added, in a group."""
-    import xarray
-
     # HDF5 writes to memory, because it does not recover from a full disk.
     file = io.BytesIO()
     kept = xarray.Dataset({"sums": (("point", "cell", "word"), sums)})
@@ -40,9 +34,7 @@ def to_bytes(
     return file.getbuffer()
 
 
-def _read(path: Path, group: str | None = None) -> "xarray.Dataset":
-    import xarray
-
+def _read(path: Path, group: str | None = None) -> xarray.Dataset:
     if not path.is_file():
         unfinished = Path(f"{path}.parts").is_dir()
         advice = ": its sweep has not finished, so run that command again" if unfinished else ""
@@ -55,7 +47,7 @@ def _read(path: Path, group: str | None = None) -> "xarray.Dataset":
             raise InputError(f"{path} is not a klx result, or it is damaged") from None
 
 
-def load(path: str | os.PathLike[str]) -> "xarray.Dataset":
+def load(path: str | os.PathLike[str]) -> xarray.Dataset:
     """Read the result that `klx.sweep`, `klx sweep` or `klx run --out` has saved.
 
     Args:

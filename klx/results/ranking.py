@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pandas import DataFrame, Series, concat
+from scipy.special import stdtrit
 
 from klx._checks import quote
 from klx._estimate import Estimate
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
     from xarray import DataArray, Dataset
 
 RISK = 0.05
@@ -29,7 +30,7 @@ def instances_ignoring(result: "Dataset", name: str) -> list[str]:
     return json.loads(result[name].attrs.get("ignored_by", "[]"))
 
 
-def label_of(cell: "Series") -> str:
+def label_of(cell: Series) -> str:
     """Return a row's policy, with whatever it was told of the arms."""
     return f"{cell.policy} ({cell.adapted})" if cell.adapted else cell.policy
 
@@ -43,20 +44,18 @@ def at_horizon(result: "Dataset", name: str) -> "DataArray":
 
 def cells_of(
     result: "Dataset", first: Mapping[str, "DataArray"], others: Mapping[str, "DataArray"]
-) -> "DataFrame":
+) -> DataFrame:
     """Return a row for each cell, with its coordinates, its difference and these columns.
 
     A cell appears once: where its policy or its instance ignores a name in the grid, that is NaN.
     """
-    import pandas
-
     shape = result.problem
     columns = {str(dim): result[dim] for dim in shape.dims} | {"horizon": result.horizon, **first}
     for name in ("difference", "difference_stderr"):
         columns[name] = at_horizon(result, name) if name in result else np.nan * result.horizon
     columns |= {**others, **{x: result[x] for x in ("adapted", "engine", "problem") if x in result}}
     sizes = dict(shape.sizes)
-    cells = pandas.DataFrame(
+    cells = DataFrame(
         {name: column.variable.set_dims(sizes).values.ravel() for name, column in columns.items()}
     )
     defaults = {"fragile": False, "unranked": "", "adapted": ""}
@@ -72,21 +71,17 @@ def cells_of(
     return cells.drop_duplicates(["policy", *grid_names(result)])
 
 
-def rank(cells: "DataFrame", result: "Dataset", quantity: str) -> "DataFrame":
+def rank(cells: DataFrame, result: "Dataset", quantity: str) -> DataFrame:
     """Sort cells by a column within each choice of arms and horizon, and add `rank` and `tied`.
 
     `tied` marks the cells that cannot be told from the best at risk 5%, shared among all the pairs
     of the instance (Bonferroni), since the best is itself picked from the data.
     """
-    import pandas
-
     ranked = [_rank_instance(rows, result, quantity) for rows in by_instance(cells, result)]
-    return pandas.concat(ranked, ignore_index=True)
+    return concat(ranked, ignore_index=True)
 
 
-def _rank_instance(cells: "DataFrame", result: "Dataset", quantity: str) -> "DataFrame":
-    from scipy.special import stdtrit
-
+def _rank_instance(cells: DataFrame, result: "Dataset", quantity: str) -> DataFrame:
     baseline = cells.policy == result.attrs["baseline"]
     varying = [x for x in grid_names(result, "policy") if cells.loc[baseline, x].notna().any()]
     # A policy that ignores one of the baseline's names differs from several baselines at once.
@@ -110,19 +105,19 @@ def _rank_instance(cells: "DataFrame", result: "Dataset", quantity: str) -> "Dat
     return cells.assign(rank=means.rank(method="min").astype("Int64"), tied=tied)
 
 
-def by_instance(cells: "DataFrame", result: "Dataset") -> list["DataFrame"]:
+def by_instance(cells: DataFrame, result: "Dataset") -> list[DataFrame]:
     """Split rows by their choice of arms and horizon, and keep their order."""
     return split(cells, grid_names(result, "instance"))
 
 
-def split(cells: "DataFrame", names: list[str]) -> list["DataFrame"]:
+def split(cells: DataFrame, names: list[str]) -> list[DataFrame]:
     """Split rows by their values of these names, among which NaN is one, and keep their order."""
     if not names:
         return [cells]
     return [rows for _, rows in cells.groupby(names, sort=False, dropna=False)]
 
 
-def by_policy(cells: "DataFrame", result: "Dataset", but: str = "") -> dict[str, "DataFrame"]:
+def by_policy(cells: DataFrame, result: "Dataset", but: str = "") -> dict[str, DataFrame]:
     """Split rows by policy and constants, in the spec's order. Keys are like "c*log(t); c=2"."""
     names = [name for name in grid_names(result, "policy") if name != but]
     order = {name: place for place, name in enumerate(result.policy.values)}
@@ -130,13 +125,13 @@ def by_policy(cells: "DataFrame", result: "Dataset", but: str = "") -> dict[str,
         ["policy", *names], key=lambda x: x.map(order) if x.name == "policy" else x, kind="stable"
     )
 
-    def key(cell: "Series") -> str:
+    def key(cell: Series) -> str:
         return "; ".join(filter(None, [label_of(cell), place(cell, names)]))
 
     return {key(rows.iloc[0]): rows for rows in split(cells, ["policy", *names])}
 
 
-def place(cell: "Series", names: list[str]) -> str:
+def place(cell: Series, names: list[str]) -> str:
     """Write a row's values of these names, as in "needle, c=0.5, gap=0.1"."""
     values = {name: cell[name] for name in names}
     return ", ".join(
@@ -146,7 +141,7 @@ def place(cell: "Series", names: list[str]) -> str:
     )
 
 
-def labelled(cells: "DataFrame", result: "Dataset") -> Iterator[tuple[str, "Series"]]:
+def labelled(cells: DataFrame, result: "Dataset") -> Iterator[tuple[str, Series]]:
     """Yield each row after the words that name it in a message."""
     names = grid_names(result)
     for _, cell in cells.iterrows():

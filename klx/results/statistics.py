@@ -93,7 +93,8 @@ class Totals:
         is_few = by_cell(self.pieces["/kept"] < 2).astype(bool)
         kept = np.where(is_few, self.runs, by_cell(self.pieces["/kept"]))
         sums = self._sums(f"{name}/kept", less_baseline)
-        sums = np.where(is_few, self._sums(name, less_baseline), sums) if is_few.any() else sums
+        if is_few.any():
+            sums = tuple(np.where(is_few, self._sums(name, less_baseline), sums))
         usual = self._scaled(name, Estimate.of_sums(*sums, kept), less_baseline)
 
         # The sums of weight × (value - centre) are exact, so a large centre cancels with no loss.

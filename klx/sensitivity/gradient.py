@@ -17,8 +17,9 @@ from klx._pytree import pytree, static
 from klx.arms import Arms
 from klx.engines.problem import Problem, make_problem
 from klx.environments import Environment
-from klx.exploration.calling import VARIABLES, call_by_name
+from klx.exploration.calling import call_by_name
 from klx.exploration.formulas import Formula
+from klx.exploration.parser import VARIABLES
 from klx.policies.base import AnyPolicy, unwrapped
 from klx.policies.indexed import FunctionIndex
 from klx.sensitivity import splits

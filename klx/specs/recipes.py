@@ -25,8 +25,8 @@ from klx.arms import Arms
 from klx.arms.tables import ENDINGS, NamedDiscrete
 from klx.environments import Environment
 from klx.environments.base import laws_in
-from klx.exploration.calling import VARIABLES, Exploration
-from klx.exploration.parser import KNOWN_NUMBERS, parse
+from klx.exploration.calling import Exploration
+from klx.exploration.parser import KNOWN_NUMBERS, VARIABLES, parse
 from klx.families import Family
 from klx.policies.base import AnyPolicy, suited
 from klx.specs import catalogue, wrappers

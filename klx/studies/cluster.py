@@ -16,7 +16,7 @@ from klx._errors import InputError
 _Value = TypeVar("_Value")
 # On CPUs, XLA waits 30 minutes for the others, and one process's share of the chunks can take
 # longer. Two weeks cost nothing: a process that has died is found by its missing heartbeat.
-_PATIENCE = f"--xla_cpu_collective_timeout_seconds={14 * 86_400}"
+_TIMEOUT_FLAG = f"--xla_cpu_collective_timeout_seconds={14 * 86_400}"
 
 
 def is_first() -> bool:
@@ -61,7 +61,7 @@ def join(where: str) -> None:
     jax.config.update("jax_enable_preemption_service", False)
     _initialize(where)
     # XLA reads its flags as the devices start. Of two values the later holds, so the user's does.
-    os.environ["XLA_FLAGS"] = f"{_PATIENCE} {os.environ.get('XLA_FLAGS', '')}"
+    os.environ["XLA_FLAGS"] = f"{_TIMEOUT_FLAG} {os.environ.get('XLA_FLAGS', '')}"
     # The first exchange connects the processes, and waits only 30 s: have it while they keep step.
     from_all(None)
 

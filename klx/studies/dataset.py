@@ -3,9 +3,9 @@
 import importlib.metadata
 import json
 import platform
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray
 
 import klx
 from klx.questions.base import Point, Variable
@@ -15,17 +15,12 @@ from klx.studies.ledger import Ledger
 from klx.studies.spec import written
 from klx.studies.study import COMMON, Study, warn_of
 
-if TYPE_CHECKING:
-    import xarray
-
 # Points at a time: the exact arithmetic is on Python integers, which are large.
 _SLAB = 256
 
 
-def to_dataset(study: Study, ledger: Ledger) -> "xarray.Dataset":
+def to_dataset(study: Study, ledger: Ledger) -> xarray.Dataset:
     """Return the result of a study whose runs have all been counted."""
-    import xarray
-
     spec, variables = study.spec, {}
     grid, sizes = tuple(spec.axes), tuple(map(len, spec.axes.values()))
     declared = study.variables | COMMON | {"horizon": Variable("rounds in a run")}
@@ -132,7 +127,7 @@ def _coordinates(study: Study) -> dict[str, tuple[str, object, dict[str, object]
     return coordinates | {x: (x, own[x], {}) for x in own} | {x: ("bin", bins[x], {}) for x in bins}
 
 
-def warn_of_results(study: Study, result: "xarray.Dataset") -> None:
+def warn_of_results(study: Study, result: xarray.Dataset) -> None:
     """Name the cells that failed as they were played, and those that the question doubts."""
     cells = study.question.cells(result)
     failed = labelled(cells[(cells.problem != "") & (cells.engine != "")], result)

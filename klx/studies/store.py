@@ -15,10 +15,11 @@ import uuid
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import filelock
 import numpy as np
+import xarray
 
 from klx._errors import InputError
 from klx._files import write_atomically
@@ -30,9 +31,6 @@ from klx.studies.ledger import Entry, Ledger
 from klx.studies.spec import written
 from klx.studies.study import Study
 from klx.unlucky.runs import FIRST_UNLUCKY
-
-if TYPE_CHECKING:
-    import xarray
 
 # A part of format 1 has no spec, and each of its entries is for all the policies.
 PART_FORMAT = 2
@@ -212,7 +210,7 @@ class Store:
         write_atomically(path, data.getbuffer(), self._draft)
         self._unsaved, self._saved = {}, time.monotonic()
 
-    def finish(self, dataset: "xarray.Dataset") -> None:
+    def finish(self, dataset: xarray.Dataset) -> None:
         """Write the result, and only then drop the parts."""
         if not self._is_written:
             data = files.to_bytes(dataset, self._ledger.sums, self.identity)

@@ -18,7 +18,7 @@ from klx._checks import quote, whole_number
 from klx._errors import InputError, PrecisionError
 from klx._runtime.dispatch import structure
 from klx.environments.base import laws_in
-from klx.exploration.calling import VARIABLES
+from klx.exploration.parser import VARIABLES
 from klx.questions.base import Cell, Point, Variable
 from klx.results.ranking import COLUMNS
 from klx.results.statistics import Totals

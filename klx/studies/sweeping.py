@@ -8,10 +8,11 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import xarray
 
 from klx._checks import quote
 from klx._errors import InputError
@@ -27,9 +28,6 @@ from klx.studies.store import Store
 from klx.studies.study import Study
 from klx.unlucky.estimate import stages
 from klx.unlucky.runs import FIRST_UNLUCKY
-
-if TYPE_CHECKING:
-    import xarray
 
 # Chunks that each thread of a cluster plays between two exchanges of sums.
 _CHUNKS_PER_EXCHANGE = 16
@@ -53,7 +51,7 @@ def sweep(
     *,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """Play every cell of a grid on all cores and devices, and return the labelled result.
 
     A cell is one policy at one point of the grid. All the cells see the same random numbers.
@@ -91,7 +89,7 @@ def run_study(
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
-) -> "xarray.Dataset":
+) -> xarray.Dataset:
     """Do what `sweep` does, for a study that is already built."""
     study.warn()
     devices = plan.devices_for(study)

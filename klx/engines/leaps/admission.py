@@ -83,7 +83,7 @@ def _why_not_arms(arms: Arms | Environment) -> str | None:
 
 def _why_not_policy(policy: AnyPolicy) -> str | None:
     index = kl_index_of(policy)
-    if reads_all_arms(getattr(policy, "g", None)):
+    if isinstance(policy, KLUCB) and reads_all_arms(policy.g):
         return "a g with sum_arms changes with the other arms' pulls, and cannot be bounded ahead"
     if index is None or index.unit:
         return (

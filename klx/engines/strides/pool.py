@@ -15,15 +15,8 @@ from klx._numerics import Sum, select
 from klx.engines.block import Block
 from klx.engines.one_solve import Counts, Indexed, kept_of, rounds_until
 from klx.engines.recorders import Kept, Recorder
+from klx.engines.strides import stride
 from klx.engines.strides.pace import Pace
-from klx.engines.strides.stride import (
-    LONGEST,
-    Table,
-    stride_by_burst,
-    stride_by_table,
-    survey,
-    table_of,
-)
 
 # Strides are not tried before this many rounds for each arm, nor over fewer rounds than this.
 _SHORTEST = 128
@@ -45,7 +38,7 @@ def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> 
     """Play a block to each of the times."""
     runs, table, times = Indexed(block), None, jnp.asarray(times, jnp.int32)
     if pace.table_runs:
-        table = table_of(Indexed(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
+        table = stride.table_of(Indexed(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
 
     def advance(now: Counts, effort: Effort, stop: Array) -> tuple[Counts, Effort]:
         """Try strides, if it is time to. Then play by rounds until it is time again."""
@@ -78,11 +71,11 @@ class _Striders(NamedTuple):
 
 
 def stride_until(
-    runs: Indexed, pace: Pace, table: Table | None, start: Counts, stop: Array
+    runs: Indexed, pace: Pace, table: stride.Table | None, start: Counts, stop: Array
 ) -> tuple[Counts, Array]:
     """The runs at `stop`, or as they were if strides do not pay; and the turns that were played."""
     lanes, span = runs.block.lanes, (stop - start.t).astype(float)
-    width, longest = pace.group_of(lanes), LONGEST if table else pace.burst
+    width, longest = pace.group_of(lanes), stride.LONGEST if table else pace.burst
     cost = turn_cost(runs, pace)
 
     def left(now: Counts) -> Array:
@@ -90,15 +83,15 @@ def stride_until(
 
     def cycle(group: Indexed, places: Array, striders: _Striders) -> _Striders:
         now, reach = striders
-        leader = survey(group, now, jnp.minimum(reach, left(now)))
+        leader = stride.survey(group, now, jnp.minimum(reach, left(now)))
         ok = now.ok & ((leader.arm >= 0) | (now.t == stop))
         leader = leader._replace(arm=jnp.maximum(leader.arm, 0))
         before = Sum(leader.total, pick(now.sums.error, leader.arm))
         if table:
             row = places % pace.table_runs * runs.arms + leader.arm
-            taken, after = stride_by_table(table, row, leader, before)
+            taken, after = stride.stride_by_table(table, row, leader, before)
         else:
-            taken, after = stride_by_burst(group, leader, before, pace.burst)
+            taken, after = stride.stride_by_burst(group, leader, before, pace.burst)
         taken, leads = taken.astype(jnp.int32), one_hot(leader.arm, runs.arms)
         sums = select(leads, after, now.sums)
         sums = Sum(sums.total, now.sums.error) if runs.is_binary else sums
