@@ -15,14 +15,12 @@ from klx._errors import InputError
 from klx.cli import cache
 from klx.cli.devices import devices, require_devices
 from klx.cli.figures import figures
-from klx.cli.identify import identify
 from klx.cli.listing import listing
 from klx.cli.mdp import mdp
-from klx.cli.run import run
+from klx.cli.questions import identify, run, tail
 from klx.cli.sensitivity import sensitivity
 from klx.cli.show import show
 from klx.cli.sweep import sweep
-from klx.cli.tail import tail
 from klx.cli.terminal import harden_streams, note
 from klx.cli.tune import tune, worst_case
 

@@ -25,13 +25,8 @@ def listing() -> None:
         rows.append(("FILE.py:NAME", "its own", "Your own, or a function that returns it."))
         if flag == "--arms":
             settings = ", ".join(catalogue.table_settings())
-            rows.append(
-                (
-                    "FILE.csv",
-                    settings,
-                    "Each arm's rewards, resampled from a table or a spreadsheet.",
-                )
-            )
+            rule = "Each arm's rewards, resampled from a table or a spreadsheet."
+            rows.append(("FILE.csv", settings, rule))
         terminal.print_table((flag, "settings", "rule"), rows, left=3)
         terminal.say("")
     terminal.say('Settings follow a colon: --policy ucb:c=2, --arms "gaussian:0,1; variance=4".')

@@ -2,16 +2,14 @@
 
 import zipfile
 import zlib
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import klx
 from klx._errors import InputError
 from klx._files import as_path
 from klx.cli import options, terminal
-
-if TYPE_CHECKING:
-    from klx.mdp import UCRL, Result, Tabular
 
 World = Annotated[
     str,
@@ -65,24 +63,21 @@ def mdp(
         title = f"{world}, horizon {horizon:,}, {runs:,} runs, seed {seed}"
         _print(results, float(process.gain) * horizon, title)
     if plot:
-        from klx import plots
-
-        ax = plots.regret(results)
+        ax = klx.plots.regret(results)
         ax.set_xscale("linear")
-        plots.save(ax, plot)
+        klx.plots.save(ax, plot)
     for name, result in results.items():
         if not result.ok:
             raise InputError(f"{name} has no result: a plan did not converge; try a larger scale")
 
 
-def _world(text: str) -> "Tabular":
+def _world(text: str) -> "klx.mdp.Tabular":
     import numpy as np
 
     from klx._checks import quote
-    from klx.mdp import Tabular, riverswim, sixarms
     from klx.specs.syntax import choose
 
-    benchmarks = {"riverswim": riverswim, "sixarms": sixarms}
+    benchmarks = {"riverswim": klx.mdp.riverswim, "sixarms": klx.mdp.sixarms}
     if ".npz" not in text.lower():
         return benchmarks[choose("MDP", text, [*benchmarks, "FILE.npz"])]()
     path = as_path(text)
@@ -96,14 +91,13 @@ def _world(text: str) -> "Tabular":
             f"{quote(text)} must hold transitions, rewards and optionally start, "
             f"but holds {quote(list(arrays))}"
         )
-    return Tabular(arrays["transitions"], arrays["rewards"], arrays.get("start", 0))
+    return klx.mdp.Tabular(arrays["transitions"], arrays["rewards"], arrays.get("start", 0))
 
 
-def _learners(names: list[str] | None, scales: list[float] | None) -> dict[str, "UCRL"]:
-    from klx.mdp import kl_ucrl, ucrl2
+def _learners(names: list[str] | None, scales: list[float] | None) -> dict[str, "klx.mdp.UCRL"]:
     from klx.specs.syntax import choose
 
-    known = {"kl-ucrl": kl_ucrl, "ucrl2": ucrl2}
+    known = {"kl-ucrl": klx.mdp.kl_ucrl, "ucrl2": klx.mdp.ucrl2}
     learners = {}
     for text in names or known:
         name = choose("policy", text, known)
@@ -112,13 +106,13 @@ def _learners(names: list[str] | None, scales: list[float] | None) -> dict[str, 
     return learners
 
 
-def _final(result: "Result") -> dict[str, float]:
+def _final(result: "klx.mdp.Result") -> dict[str, float]:
     """Return the mean regret at the horizon, its standard error, and the mean episodes."""
     regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
     return {"regret": regret, "stderr": stderr, "episodes": float(result.episodes[:, -1].mean())}
 
 
-def _print(results: dict[str, "Result"], best: float, title: str) -> None:
+def _print(results: dict[str, "klx.mdp.Result"], best: float, title: str) -> None:
     rows = []
     for name, result in results.items():
         regret, stderr, episodes = _final(result).values()

@@ -122,9 +122,9 @@ Overwrite = Annotated[
 
 def real(text: str, flag: str) -> float:
     """Read a number, which may be written as arithmetic."""
-    from klx.questions import values
+    from klx.specs import syntax
 
-    return values.real(text, flag)
+    return syntax.real(text, flag)
 
 
 def arms_of(text: str) -> "klx.arms.Arms | klx.environments.Environment":

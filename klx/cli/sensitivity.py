@@ -121,12 +121,8 @@ def sensitivity(
 
     found = terminal.in_enough_precision(work)
     settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-    report: dict[str, object] = {
-        "version": 1,
-        "policies": [entry for entry, _ in found],
-        **settings,
-    }
-    report |= {"scale": scale, "method": method}
+    settings |= {"scale": scale, "method": method}
+    report = {"version": 1, "policies": [entry for entry, _ in found], **settings}
     if json:
         terminal.print_json(report)
     else:
@@ -146,11 +142,10 @@ def _slopes(
     """Estimate the regret, and make a row for each constant of a formula, or each setting."""
     import numpy as np
 
-    from klx.exploration import Formula
     from klx.sensitivity.parameters import Settings, find_g, policy_of
 
     def named(tree: object) -> dict[str, float]:
-        numbers = tree.constants if isinstance(tree, Formula) else {}
+        numbers = tree.constants if isinstance(tree, klx.exploration.Formula) else {}
         numbers = tree.numbers if isinstance(tree, Settings) else numbers
         return {
             name + str(list(place) or ""): float(number)
@@ -206,13 +201,10 @@ def _print(entry: dict[str, Any], where: "SensitivityMap | None") -> None:
 
 
 def _draw(maps: dict[str, "SensitivityMap"], path: Path) -> None:
-    from klx import plots
-    from klx.plots import sensitivity_map, style
-
     if not maps:
         raise InputError(f"there is no map to draw in {str(path)!r}")
-    figure, axes = plots.panels(len(maps), size=(6.0, 4.2 * len(maps)), squeeze=False)
+    figure, axes = klx.plots.panels(len(maps), size=(6.0, 4.2 * len(maps)), squeeze=False)
     for ax, (name, where) in zip(axes[:, 0], maps.items(), strict=True):
-        style.label(ax, title=f"{name} (a dot: within two errors of 0)")
-        sensitivity_map(where, ax=ax)
-    plots.save(figure, path)
+        klx.plots.style.label(ax, title=f"{name} (a dot: within two errors of 0)")
+        klx.plots.sensitivity_map(where, ax=ax)
+    klx.plots.save(figure, path)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import klx
 from klx._errors import InputError
 from klx._files import as_path, write_atomically
 from klx.cli import options, terminal
@@ -60,14 +61,12 @@ def show(
     import pandas
 
     from klx.cli import selection, table
-    from klx.questions import catalogue
     from klx.results import export, ranking
-    from klx.results.files import load
 
     file = as_path(file)
     options.require_distinct(file, plot, heatmap, csv, latex)
-    result = load(file)
-    asked = catalogue.question_of(result, question)
+    result = klx.load(file)
+    asked = klx.questions.question_of(result, question)
     for condition in where or ():
         result = selection.narrowed(result, condition)
     if against is not None:

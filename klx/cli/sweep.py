@@ -88,6 +88,7 @@ def answer(
     flags: Mapping[str, object], json: bool, plot: Path | None, out: Path | None, overwrite: bool
 ) -> None:
     """Play a spec that has no grid, and print its table or its JSON. A bad cell is an error."""
+    from klx.cli.table import print_cells
     from klx.studies.spec import read_spec
     from klx.studies.study import Study
 
@@ -104,11 +105,8 @@ def answer(
     if json:
         terminal.print_json(question.report(result))
     else:
-        from klx.cli.table import print_cells
-
-        print_cells(
-            question, result, question.cells(result), f"{spec.arms}, {question.title(result)}"
-        )
+        title = f"{spec.arms}, {question.title(result)}"
+        print_cells(question, result, question.cells(result), title)
     problems = dict(zip(spec.names, result.problem.values, strict=True))
     if plot and not all(problems.values()):
         klx.plots.save(question.picture(result), plot)

@@ -17,12 +17,12 @@ from klx.engines.problem import Problem
 from klx.identification import Method, playing
 from klx.questions import base
 from klx.questions.base import Cell, Column, Panel, Point, Question, Variable
-from klx.questions.values import is_list, real
 from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals
 from klx.results.sums import Histogram, Number
 from klx.specs.methods import read_method
 from klx.specs.recipes import Reader, Recipe
+from klx.specs.syntax import is_list, real
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -232,15 +232,9 @@ class Identify(Question):
             return super().divided(result, rate)
         if result.lower_bound.isnull().all():
             raise InputError("no lower bound is known for these cells")
-        names = (
-            "stopping_time",
-            "stderr",
-            "at_least",
-            "difference",
-            "difference_stderr",
-            "quantiles",
-        )
-        after = result.assign({x: result[x] / result.lower_bound for x in names if x in result})
+        means = "stopping_time", "stderr", "at_least", "difference", "difference_stderr"
+        names = [name for name in (*means, "quantiles") if name in result]
+        after = result.assign({name: result[name] / result.lower_bound for name in names})
         return after.assign_attrs(ranked_by="draws / lower bound", line_at_one="lower bound")
 
     def draw(self, curves: Mapping[str, "Dataset"], ax: "Axes | None" = None) -> "Axes":

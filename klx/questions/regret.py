@@ -30,13 +30,12 @@ from klx.environments.changing import changes_of
 from klx.policies.base import AnyPolicy
 from klx.questions import base
 from klx.questions.base import Cell, Column, Point, Question, Variable
-from klx.questions.values import count, listed, real
 from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals, is_fragile
 from klx.results.sums import WEIGHT, Histogram, Number
 from klx.specs import catalogue
 from klx.specs.recipes import Reader, Recipe
-from klx.specs.syntax import choose
+from klx.specs.syntax import choose, count, listed, real
 from klx.theory.lower import bound_constant, named_bound
 from klx.unlucky.estimate import in_words
 from klx.unlucky.runs import leap_with_weights

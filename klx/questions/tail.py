@@ -15,10 +15,10 @@ from klx.engines.registry import play
 from klx.policies.base import AnyPolicy
 from klx.questions import base
 from klx.questions.base import Cell, Column, Panel, Point, Question, Variable
-from klx.questions.values import listed, real
 from klx.results import ranking, text
 from klx.results.statistics import Totals
 from klx.results.sums import Number
+from klx.specs.syntax import listed, real
 from klx.tails import estimate
 from klx.theory.lower import bound_constant
 from klx.theory.tails import exponent_of

@@ -100,7 +100,7 @@ def _without_closures(policy: AnyPolicy) -> AnyPolicy:
     return replaced(policy, function, _Converted(function, values, converted)) if values else policy
 
 
-def mean_regret(problem: Problem, scale: ArrayLike, method: str) -> Array:
+def unchecked_regret(problem: Problem, scale: ArrayLike, method: str) -> Array:
     """Give `expected_regret`, without the checks."""
     policy = _without_closures(problem.policy)
     return _mean_regret(method, problem._replace(policy=policy), scale, None)

@@ -22,7 +22,7 @@ from klx.environments import Environment
 from klx.exploration.calling import Exploration
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
-from klx.sensitivity.gradient import check_method, mean_regret
+from klx.sensitivity.gradient import check_method, unchecked_regret
 from klx.sensitivity.paired import refuse_failure, regret_of, secants
 from klx.sensitivity.parameters import SCALE, Parameters, Settings, find_g, policy_of, secant_ends
 from klx.sensitivity.worst import WorstCase, instances_like, search_key, worst_case
@@ -273,7 +273,7 @@ def _descend(
 
     @jax.jit
     def regret_at(position: Array, key: Array, problem: Problem) -> Array:
-        return mean_regret(at(position, key, problem), scale, method)
+        return unchecked_regret(at(position, key, problem), scale, method)
 
     @compiled
     def move(

@@ -1,9 +1,10 @@
 """The one grammar of flags and specs: `name:values; setting=value`, numbers being formulas."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from klx._checks import quote, unknown, whole_number
@@ -153,12 +154,12 @@ class Numbers:
         def number(x: float | Expression) -> float:
             return x if isinstance(x, float) else float(x.evaluate(values, xp=np))
 
-        def copies(count: float | Expression | None) -> int:
-            if count is None:
+        def copies(times: float | Expression | None) -> int:
+            if times is None:
                 return 1
             # Rounded, since 0.1 * 30 is not 3.
             what = f"{self._what}: the count of repeat"
-            return whole_number(round(number(count), 9), what, 0, MAX_ARMS)
+            return whole_number(round(number(times), 9), what, 0, MAX_ARMS)
 
         counts = [[copies(entry.copies) for entry in row] for row in self._rows]
         if (longest := max(map(sum, counts))) > MAX_ARMS:
@@ -205,3 +206,29 @@ def _compile(entry: str, what: str) -> float | Expression:
         return parse(entry)
     except InputError as error:
         raise InputError(f"{what}: {error}") from None
+
+
+def is_list(value: object) -> bool:
+    is_vector = isinstance(value, np.ndarray | jax.Array) and value.ndim > 0
+    return is_vector or isinstance(value, list | tuple | range)
+
+
+def listed(value: Any) -> Sequence[object]:
+    """Return a list as it is, and put anything else in one."""
+    return value if is_list(value) else [value]
+
+
+def real(value: object, what: str) -> float:
+    """Return a finite number, which may be given as text such as "1/20", or raise."""
+    if isinstance(value, str):
+        value = Numbers.one(value, what).at({})
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.shape == ()
+    number = np.asarray(value).item() if is_scalar else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not abs(number) < 1e300:
+        raise InputError(f"{what} must be a finite number, not {quote(value)}")
+    return float(number)
+
+
+def count(value: object, what: str, least: int, most: int = 10**18) -> int:
+    """Return a whole number in a range, which may be given as text, or raise."""
+    return whole_number(real(value, what) if isinstance(value, str) else value, what, least, most)

@@ -106,11 +106,8 @@ def _coordinates(study: Study) -> dict[str, tuple[str, object, dict[str, object]
     spec, edges, every = study.spec, study.layout.edges, range(len(study.policies))
     coordinates: dict[str, tuple[str, object, dict[str, object]]] = {}
     if isinstance(spec.arms, dict):
-        coordinates["instance"] = (
-            "instance",
-            np.array(list(spec.arms), object),
-            {"sets": "instance"},
-        )
+        names = np.array(list(spec.arms), object)
+        coordinates["instance"] = "instance", names, {"sets": "instance"}
     for name, axis in spec.grid.items():
         sets = "instance" if name in study.instance_names else "policy"
         used_by = [int(name in recipe.names) for recipe in study.policies]

@@ -18,8 +18,7 @@ from klx._files import read_text
 from klx.exploration.formulas import Formula
 from klx.questions import catalogue
 from klx.questions.base import Question
-from klx.questions.values import count, is_list, listed, real
-from klx.specs.syntax import Numbers, choose
+from klx.specs.syntax import Numbers, choose, count, is_list, listed, real
 
 MOST_CELLS = 1_000_000
 MOST_RUNS = 100_000_000
@@ -65,11 +64,8 @@ class Spec:
     @property
     def axes(self) -> dict[str, list[str] | list[float]]:
         """The dimensions of the points: `instance`, if the arms are a table, and the grid's."""
-        return (
-            {"instance": list(self.arms), **self.grid}
-            if isinstance(self.arms, dict)
-            else {**self.grid}
-        )
+        instances = {"instance": list(self.arms)} if isinstance(self.arms, dict) else {}
+        return {**instances, **self.grid}
 
 
 def read_spec(source: str | os.PathLike[str] | Mapping[str, object], **flags: object) -> Spec:
