@@ -15,6 +15,7 @@ from klx._errors import InputError
 _Tree = TypeVar("_Tree")
 _Value = TypeVar("_Value")
 _State = TypeVar("_State", bound=tuple)
+_ARRAYS = np.ndarray | np.generic | jax.Array
 COMMAND_BUFFER = "xla_gpu_enable_command_buffer"
 
 
@@ -72,7 +73,8 @@ def strongly_typed(leaf: object) -> jax.Array | np.ndarray:
 def structure(tree: object) -> tuple[Hashable, ...]:
     """Return a key that is equal for the arguments that share a compiled program."""
     leaves, definition = jax.tree.flatten(tree)
-    return definition, *((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+    kinds = (x.dtype if isinstance(x, _ARRAYS) else type(x) for x in leaves)
+    return definition, *zip(map(np.shape, leaves), kinds, strict=True)
 
 
 def in_float64(tree: _Tree) -> _Tree:

@@ -121,8 +121,8 @@ def sensitivity(
 
     found = terminal.in_enough_precision(work)
     settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-    settings |= {"scale": scale, "method": method}
-    report = {"version": 1, "policies": [entry for entry, _ in found], **settings}
+    entries = [entry for entry, _ in found]
+    report = {"version": 1, "policies": entries, **settings, "scale": scale, "method": method}
     if json:
         terminal.print_json(report)
     else:

@@ -1,6 +1,7 @@
 """Slopes by paired runs: the real policy, played twice on the same rewards."""
 
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +90,7 @@ def secants(
     else:
         shared = problem._replace(run_ids=problem.run_ids[:0], luck=None), parameters, low, high
         most = lanes_for(2 * len(problem.arms), room=2 * state_size(problem.policy, problem.arms))
-        rows = problem.run_ids, problem.luck, factors
+        rows = cast(Rows, (problem.run_ids, problem.luck, factors))
         mean, stderr = mean_over_runs(_in_random_directions, shared, rows, most)
         mean, stderr, regret = mean[:-1], stderr[:-1], mean[-1]
     # Dividing last keeps the squares in range, whatever the numbers' sizes.

@@ -146,7 +146,8 @@ def _play_twins(shared: tuple[Problem, ArrayLike, Array], rows: Rows) -> Splits:
     """Play one block. The first half of the lanes has +h, and the second half has -h."""
     (problem, scale, h), width = shared, len(rows[0])
     g, problem = g_of(problem.policy), as_twins(problem, *rows[:2])
-    words = Streams.of_runs(jax.random.fold_in(problem.key, OWN_DRAWS), problem.run_ids).words
+    key = jax.random.fold_in(problem.key, OWN_DRAWS)
+    words = Streams.of_runs(key, jnp.asarray(problem.run_ids)).words
     factors = 1 + scale * (2 * uniform_from(*words[:2]) - 1)
     of_lane = factors, jnp.repeat(jnp.stack([h, -h]), width), words[2]
     policy = with_g(problem.policy, _Perturbed(g, *of_lane))

@@ -313,7 +313,9 @@ def luck_finder(platform: str, all_plain: bool) -> jax.stages.Wrapped:
     """Return the program that gives the luck of jobs, which are `(arms, tilts, run_ids)`."""
 
     def find(jobs: Any, key: Array, horizon: Array) -> Luck:
-        return over_jobs(lambda *job: luck_of(*job, key, horizon, all_plain), jobs)
+        return over_jobs(
+            lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, horizon, all_plain), jobs
+        )
 
     return jax.jit(find, compiler_options=compiler_options(platform))
 
