@@ -170,7 +170,7 @@ def expected_regret(
 
     Returns:
         One number: the mean regret of the runs of `klx.simulate` with the same key, and of a
-            quarter as many unlucky runs, weighted as in `klx.mean_regret`.
+            quarter as many unlucky runs, or 256 if that is more, weighted as in `klx.mean_regret`.
 
     Examples:
         >>> import klx

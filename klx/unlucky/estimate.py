@@ -66,7 +66,9 @@ class Parts(NamedTuple):
 
     def need_more(self, runs: int, unlucky: int) -> np.ndarray:
         """Say whether unlucky runs dominate the error, and lower it faster than plain ones."""
-        return self.excess.stderr > self.usual.stderr * max(0.25, unlucky / runs) ** 0.5
+        dominate = self.excess.stderr > self.usual.stderr * max(0.25, unlucky / runs) ** 0.5
+        # Where all the runs so far are alike, a disaster may be all the variance that there is.
+        return dominate | (self.estimate.stderr == 0) & (unlucky < _ALWAYS_ALLOWED)
 
 
 def stages(runs: int) -> Iterator[range]:

@@ -96,13 +96,14 @@ def luck_of(
     environment = no_gradient(jax.tree.map(jnp.asarray, as_environment(arms)))
 
     def of_run(streams: Streams, run: Array) -> Luck:
-        law = tiltable(laws_in(environment_of_run(environment, streams))[0])
+        own = laws_in(environment_of_run(environment, streams))[0]
+        law = tiltable(own)
         assert law is not None
         tilts = shared or tilts_of(law, horizon, environment.width, _GRID)
         length, theta = _tilt_of_run(tilts, key, run, len(law))
         if not all_plain:
             streams = dataclasses.replace(streams, tilted=Tilted(length, law.tilted(theta)))
-        totals = lax.map(lambda x: _first_totals(law, streams, *x), (tilts.arms, tilts.longest))
+        totals = lax.map(lambda x: _first_totals(own, streams, *x), (tilts.arms, tilts.longest))
         counts = jnp.broadcast_to(lengths_of(_GRID[0]), totals.shape)
         return Luck(length, theta, _weight(tilts, streams, run, totals, counts))
 

@@ -1,8 +1,8 @@
 """The ways in which a run is made unlucky, and the likelihood ratio of their mixture.
 
 A *tilt* draws the first L rewards of some of the best arms from laws with lower means: the chance
-of a reward x is multiplied by exp(θ (x - origin) - ψ(θ)), with θ < 0. Any θ gives an estimate with
-no bias, so the choices here need only be roughly right.
+of a reward x is multiplied by exp(θ (x - origin) - ψ(θ)), with θ < 0. Some tilts also lift a worse
+arm, with θ > 0. Any θ gives an estimate with no bias, so these choices need only be roughly right.
 """
 
 import math
@@ -16,8 +16,13 @@ from jax import Array, lax
 from klx._numerics import tolerant
 from klx.arms import Arms
 
-# The arms that may be tilted, from the best down, and the sets of them that are tilted together.
-_MOST_ARMS, _MOST_SETS = 8, 3
+# The arms that may be tilted, from the best down; the sets of them that are lowered together; and
+# the arms that are lifted, one at a time, to meet the first of those sets.
+_MOST_ARMS, _MOST_SETS, _MOST_LIFTED = 9, 3, 3
+# The importance of all the tilts that lift an arm, beside 1 for the first set alone.
+_LIFTED_IMPORTANCE = 0.4
+# An arm is lifted by at most this θ σ. At 1, an exponential law would have no mean.
+_STEEPEST_LIFT = 0.9
 # The cost of a tilt is L kl(tilted law, own law), about -log of the chance of such a start.
 # Plain runs meet starts that cost less than the first, and those that cost log T plus the second
 # are too rare to matter.
@@ -78,8 +83,8 @@ def grid_for(horizon: int) -> tuple[int, int]:
 @tolerant
 def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
-    arms, members, bars, importance = _sets(law.means, plays)
-    lengths, sizes = lengths_of(grid[0]), members.sum(0)
+    arms, members, lifted, bars, importance = _sets(law.means, plays)
+    lengths, sizes = lengths_of(grid[0]), (members | lifted).sum(0)
     log_theta, means, kl = (x[:, arms].T for x in _ladder(law))
 
     def span(log_theta: Array, means: Array, kl: Array, bar: Array, size: Array) -> Array:
@@ -104,6 +109,9 @@ def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Ti
     steps = (np.arange(grid[1]) + 0.5) / grid[1]
     theta = -jnp.exp(ends[0, ..., None] + (ends[1] - ends[0])[..., None] * steps)
     theta = jnp.where(members[..., None, None] & (share > 0), theta, 0)
+    steepest = jnp.where(law.variances > 0, _STEEPEST_LIFT * law.variances**-0.5, 0)[arms]
+    lift = jnp.minimum(-theta.sum(0), steepest[:, None, None, None])
+    theta = jnp.where(lifted[..., None, None], lift, theta)
     # From the least reward, a steep tilt's two terms do not cancel.
     origin = jnp.where(law.support[0] > -math.inf, law.support[0], law.means)
 
@@ -114,29 +122,51 @@ def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Ti
     # One length at a time, since a law may have very many values.
     rows = lax.map(cumulant, jnp.moveaxis(theta, 0, -1).reshape(-1, grid[1], len(arms)))
     cumulants = jnp.moveaxis(rows.reshape(*share.shape, -1), -1, 0)
-    return Tilts(arms, origin[arms], theta, jnp.where(theta == 0, 0, cumulants), share)
+    is_tilted = (theta != 0) & jnp.isfinite(cumulants)
+    return Tilts(arms, origin[arms], *jnp.where(is_tilted, jnp.stack([theta, cumulants]), 0), share)
 
 
-def _sets(means: Array, plays: int) -> tuple[Array, Array, Array, Array]:
+class _Sets(NamedTuple):
+    """The sets of arms that are tilted together."""
+
+    arms: Array  # (tilted arms,), from the best down
+    lowered: Array  # (tilted arms, sets)
+    lifted: Array  # (tilted arms, sets)
+    bar: Array  # (sets,), the mean that the lowered arms must fall below
+    importance: Array  # (sets,)
+
+
+def _sets(means: Array, plays: int) -> _Sets:
     """Choose the sets of arms whose loss together would cost most, beside how rare it is.
 
     A policy settles on a worse arm only if all the arms above that one look worse still. So a set
     runs from the last arm that should be played down to any other; or, with several plays, it is
-    one better arm alone. This returns the arms, which of them are in each set (arms, sets), the
-    mean that each set must fall below, and its importance.
+    one better arm alone. A policy that commits to an arm also errs if the two meet half way.
     """
     top = max(plays - _MOST_ARMS // 2, 0)
-    ranks = np.arange(top, min(top + _MOST_ARMS, len(means) - 1))
-    ordered, arms = lax.top_k(means, ranks[-1] + 2)
-    firsts, lasts = np.minimum(ranks, plays - 1), np.maximum(ranks, plays - 1)
-    bars = ordered[lasts + 1]
+    ranks = np.arange(top, min(top + _MOST_ARMS, len(means)))
+    ordered, arms = lax.top_k(means, ranks[-1] + 1)
+    # If all the arms are played, no set has any importance.
+    firsts = np.minimum(ranks[:-1], plays - 1)
+    lasts = np.maximum(ranks[:-1], plays - 1)
+    nexts = jnp.minimum(lasts + 1, ranks[-1])
     # It is near 1 if the set's arms nearly tie, and 0 if the last of them ties with the next.
-    step, drop = ordered[lasts] - bars, ordered[firsts] - bars
-    importance, chosen = lax.top_k(
-        jnp.where(step > 0, step / drop, 0) ** 2, min(_MOST_SETS, len(ranks))
+    step, drop = ordered[lasts] - ordered[nexts], ordered[firsts] - ordered[nexts]
+    ties = jnp.where(step > 0, step / drop, 0)
+    importance, chosen = lax.top_k(ties**2, min(_MOST_SETS, len(ties)))
+    lowered = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ranks[:-1]))[:, chosen]
+
+    first, rivals = chosen[0], nexts[chosen[0]] + np.arange(min(_MOST_LIFTED, len(ties)))
+    gaps = ordered[jnp.asarray(lasts)[first]] - ordered.at[rivals].get(mode="clip")
+    closeness = jnp.where((gaps > 0) & (rivals <= ranks[-1]), step[first] / gaps, 0) ** 4
+    meetings = ordered[jnp.asarray(lasts)[first]] - gaps / (lowered[:, 0].sum() + 1)
+    return _Sets(
+        arms[ranks],
+        jnp.hstack([lowered, lowered[:, :1].repeat(len(rivals), 1)]),
+        jnp.hstack([jnp.zeros_like(lowered), ranks[:, None] == rivals]),
+        jnp.hstack([ordered[nexts[chosen]], meetings]),
+        jnp.hstack([importance, _LIFTED_IMPORTANCE * closeness / jnp.maximum(closeness.sum(), 1)]),
     )
-    members = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ranks))
-    return arms[ranks], members[:, chosen], bars[chosen], importance
 
 
 def _ladder(law: Arms) -> tuple[Array, Array, Array]:

@@ -21,6 +21,14 @@ def with_c(c):
     return kl_ucb(klx.formula("c * log(t)", c=c))
 
 
+def assert_errors_hold(truth, policy, arms, horizon):
+    keys = map(jax.random.key, range(30))
+    found = [klx.mean_regret(policy, arms, key, horizon, 512, at=[]) for key in keys]
+    means, errors = np.array([(x.mean_regret[-1], x.stderr[-1]) for x in found]).T
+    assert abs(means.mean() - truth) < 4 * np.sqrt((errors**2).mean() / len(found))
+    assert (abs(means - truth) < 2 * errors).sum() >= 25
+
+
 @pytest.mark.parametrize(
     ("arms", "horizon", "constants"),
     [
@@ -32,13 +40,7 @@ def with_c(c):
 def test_it_agrees_with_exact(arms, horizon, constants):
     for c in constants:
         truth = klx.exact(with_c(c), arms, horizon).mean_regret[-1]
-        found = [
-            klx.mean_regret(with_c(c), arms, jax.random.key(seed), horizon, 512, at=[])
-            for seed in range(30)
-        ]
-        means, errors = np.array([(x.mean_regret[-1], x.stderr[-1]) for x in found]).T
-        assert abs(means.mean() - truth) < 4 * np.sqrt((errors**2).mean() / len(found))
-        assert (abs(means - truth) < 2 * errors).sum() >= 25
+        assert_errors_hold(truth, with_c(c), arms, horizon)
 
 
 def test_pulls_agree_with_the_regret_and_plain_runs_are_those_of_simulate():
@@ -106,6 +108,33 @@ def test_tied_best_arms_are_unlucky_together():
     found = klx.mean_regret(kl_ucb("0"), arms, KEY, 20_000, runs=512, at=[])
     truth = 0.49 * (1 + 1e-6 * (20_000 - 4))
     assert abs(found.mean_regret[-1] - truth) < 3 * found.stderr[-1] < 0.002
+
+
+@klx.pytree
+class ExploreThenCommit(klx.policies.IndexPolicy):
+    def indices(self, state):
+        return jnp.where(state.n.min() < 22, -state.n, jnp.where(state.t > 44, state.n, state.mean))
+
+
+@klx.pytree
+class OwnDraw(klx.arms.Arms):
+    means: jax.Array
+    support, reward_law = (0.0, 1.0), "bernoulli"
+
+    def draw(self, arm, key):
+        return (jax.random.uniform(key) > 1 - self.means[arm]).astype(float)
+
+
+@pytest.mark.slow
+def test_a_policy_that_commits_errs_when_two_arms_meet_half_way():
+    truth = 22 + (3000 - 44) * stats.norm.cdf(-np.sqrt(11))
+    assert_errors_hold(truth, ExploreThenCommit(), Gaussian([1, 0]), 3000)
+
+
+@pytest.mark.slow
+def test_weights_are_those_of_the_rewards_that_a_users_arms_draw():
+    truth = klx.exact(with_c(0.2), Bernoulli([0.99, 0.3]), 200).mean_regret[-1]
+    assert_errors_hold(truth, with_c(0.2), OwnDraw(jnp.array([0.99, 0.3])), 200)
 
 
 @klx.pytree
