@@ -36,8 +36,11 @@ def default_platform() -> str:
     return chosen if isinstance(chosen, str) else chosen.platform
 
 
-def compiler_options(platform: str) -> dict[str, str | int] | None:
-    """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`."""
+def compiler_options(platform: str, brief: bool = False) -> dict[str, str | int] | None:
+    """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`.
+
+    A `brief` program does so little work that optimising it would take longer than it saves.
+    """
     if platform == "gpu":
         # Else the host reads a loop's condition back after every step. The user's own flag wins.
         is_set = COMMAND_BUFFER in os.environ.get("XLA_FLAGS", "")
@@ -48,6 +51,7 @@ def compiler_options(platform: str) -> dict[str, str | int] | None:
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        **({"xla_backend_optimization_level": 0} if brief else {}),
     }
 
 

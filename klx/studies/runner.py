@@ -38,6 +38,8 @@ from klx.unlucky.tilts import Tilts
 _Numbers = Mapping[str, ArrayLike]
 # Room for the runs of policies that several points of the grid have in common.
 SHARED_BYTES = 2**27
+# Weighing and summing fewer numbers than this takes less time than optimising those programs.
+_FEW_NUMBERS = 2 * 10**6
 
 
 class Played(NamedTuple):
@@ -55,7 +57,10 @@ class Runner:
     ) -> None:
         self.study, self.shape, self._platform = study, shape, devices[0].platform
         self._pool, self._runs = DevicePool(devices, shape.threads), runs
-        self._adder = adder(add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up, study.layout)
+        numbers = study.played_cells().sum() * shape.runs * study.layout.values_per_run
+        self._target = self._platform, bool(numbers < _FEW_NUMBERS)
+        add = add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up
+        self._adder = adder(add, study.layout, *self._target)
         self._tilts, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
         self._player = player(study.question.play, self._platform, code)
         # A program runs where its key is, since its other arguments are NumPy's.
@@ -159,7 +164,7 @@ class Runner:
         def find() -> Luck:
             stacked = jax.tree.map(lambda *x: np.stack(x), *((x.arms, tilts(x)) for x in points))
             arguments = (*stacked, self._run_ids(jobs)), self._keys[place], horizon
-            program = luck_finder(self._platform, all_plain=not self.shape.tilted)
+            program = luck_finder(not self.shape.tilted, *self._target)
             return self._pool.program(program, arguments, place)(*arguments)
 
         keys = ((point.key, job.first) for point, job in zip(points, jobs, strict=True))
@@ -309,7 +314,7 @@ def player(
 
 
 @functools.cache
-def luck_finder(platform: str, all_plain: bool) -> jax.stages.Wrapped:
+def luck_finder(all_plain: bool, platform: str, brief: bool) -> jax.stages.Wrapped:
     """Return the program that gives the luck of jobs, which are `(arms, tilts, run_ids)`."""
 
     def find(jobs: Any, key: Array, horizon: Array) -> Luck:
@@ -317,10 +322,15 @@ def luck_finder(platform: str, all_plain: bool) -> jax.stages.Wrapped:
             lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, horizon, all_plain), jobs
         )
 
-    return jax.jit(find, compiler_options=compiler_options(platform))
+    return jax.jit(find, compiler_options=compiler_options(platform, brief))
 
 
 @functools.lru_cache(maxsize=32)
-def adder(add: Callable[..., Array], layout: Layout) -> jax.stages.Wrapped:
+def adder(
+    add: Callable[..., Array], layout: Layout, platform: str, brief: bool
+) -> jax.stages.Wrapped:
     """Return the program `numbers, baseline, counts, units, thresholds -> rows`."""
-    return jax.jit(lambda *jobs: over_jobs(functools.partial(add, layout), jobs))
+    options = compiler_options(platform, brief) if platform == "cpu" else None
+    return jax.jit(
+        lambda *jobs: over_jobs(functools.partial(add, layout), jobs), compiler_options=options
+    )

@@ -21,7 +21,7 @@ from klx._checks import is_traced, no_gradient
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree, static
 from klx._random import portable, random_words, uniform
-from klx._runtime.dispatch import host_device, in_float64
+from klx._runtime.dispatch import compiler_options, host_device, in_float64, on_host
 from klx._runtime.driver import lanes_for, over_runs
 from klx.arms import Arms
 from klx.arms.laws import law_of, tiltable
@@ -76,11 +76,19 @@ def can_be_unlucky(arms: Arms | Environment) -> bool:
     return answers[0]
 
 
-@jax.jit
 def shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
     """Choose the tilts that all the runs have; or None, if each draws its own arms."""
+    is_brief = on_host((arms, horizon)) and jax.default_backend() == "cpu"
+    return _SHARED_TILTS[is_brief and tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
+
+
+def _shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
     law = tiltable(no_gradient(laws_in(arms)[0]))
     return None if law is None else tilts_of(law, horizon, as_environment(arms).width, _GRID)
+
+
+_BRIEFLY = functools.partial(jax.jit, compiler_options=compiler_options("cpu", brief=True))
+_SHARED_TILTS = jax.jit(_shared_tilts), _BRIEFLY(_shared_tilts)
 
 
 @tolerant
@@ -176,7 +184,7 @@ def leap_with_weights(problem: Problem) -> tuple[Result, np.ndarray]:
     return result_of(problem, leapt), np.asarray(weights)[:runs]
 
 
-@jax.jit
+@_BRIEFLY
 def _leap_tilts(
     law: Arms, key: Array, run_ids: Array, horizon: Array
 ) -> tuple[Tilts, Array, Array]:
@@ -184,7 +192,7 @@ def _leap_tilts(
     return tilts, *jax.vmap(lambda run: _tilt_of_run(tilts, key, run, len(law)))(run_ids)
 
 
-@jax.jit
+@_BRIEFLY
 def _leap_weights(tilts: Tilts, key: Array, run_ids: Array, *firsts: Array) -> Array:
     streams = Streams.of_runs(key, run_ids)
     return jax.vmap(functools.partial(_weight, tilts))(streams, run_ids, *firsts)

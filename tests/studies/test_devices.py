@@ -128,7 +128,7 @@ def test_the_kernels_lower_for_accelerators(platform, add, spec, monkeypatch):
     shapes = [jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals]
     numbers = jax.tree.unflatten(played.out_tree, shapes)
     numbers[WEIGHT] = np.ones((shape.jobs, shape.width), np.float32)
-    sums = jax.export.export(adder(add, study.layout), platforms=[platform])
+    sums = jax.export.export(adder(add, study.layout, platform, False), platforms=[platform])
     added = sums(*runner.to_add(jobs, numbers, numbers))
 
     assert played.platforms == added.platforms == lucks[0].platforms == (platform,)
