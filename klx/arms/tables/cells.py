@@ -14,9 +14,11 @@ from klx._checks import quote
 from klx._errors import InputError
 
 MOST_CELLS = 50_000_000
+# What a column holds is judged from this many rows, unless the column is used.
+SAMPLE = 1000
 _MOST_SHOWN = 20
 FLAGS = dict.fromkeys(("true", "yes", "y"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+_MISSING = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
 def _spelling(point: str, thousands: str) -> re.Pattern[str]:
@@ -56,7 +58,12 @@ def is_value(text: str) -> bool:
 
 
 def is_missing(text: str) -> bool:
-    return text.casefold() in _MISSING
+    return text == "None" or not is_word(text)
+
+
+def is_word(text: str) -> bool:
+    """Say whether a cell may be one of two outcomes, as "None" may, and "NA" may not."""
+    return text.casefold() not in _MISSING
 
 
 @dataclasses.dataclass
@@ -71,14 +78,14 @@ class Table:
     unit: str = "line"
     notes: list[str] = dataclasses.field(default_factory=list)
 
-    def cells(self, places: Sequence[int], role: str = "cell") -> "Cells":
-        """Read the columns at these places."""
-        if len(self.rows) * len(places) > MOST_CELLS:
+    def cells(self, places: Sequence[int], role: str = "cell", rows: int | None = None) -> "Cells":
+        """Read the columns at these places, or their first rows."""
+        block = self.rows.iloc[:rows, list(places)]
+        if block.size > MOST_CELLS:
             raise InputError(f"the columns in use are over the limit of {MOST_CELLS:,} cells")
-        block = self.rows.iloc[:, list(places)]
         if not self.separator:
             block = block.astype("string").fillna("")
-        codes, raw = pd.factorize(block.to_numpy(object).ravel())
+        codes, raw = pd.factorize(block.to_numpy(object).ravel(), use_na_sentinel=False)
         merged, texts = pd.factorize(np.array([tidy(cell) for cell in raw], object))
         return Cells(merged[codes].reshape(block.shape), texts.tolist(), self, role)
 
@@ -161,7 +168,7 @@ class Cells:
         wins = self.each(lambda text: text.casefold() == success.casefold())
         if not wins.any():
             raise InputError(f"no reward is {quote(success)}: give success= the word that pays 1")
-        losses = ~wins & ~self.each(is_missing)
+        losses = ~wins & self.each(is_word)
         other = self.texts[self.codes.flat[losses.argmax()]]
         is_third = losses & self.each(lambda text: text.casefold() != other.casefold())
         self.refuse(is_third, f"is neither {quote(success)} nor {quote(other)}: keep to two words")

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from klx._checks import quote
 from klx._errors import InputError
 from klx.arms.tables import doubts
-from klx.arms.tables.cells import Cells, Table, is_missing, is_value
-from klx.arms.tables.sources import plain_name
+from klx.arms.tables.cells import SAMPLE, Cells, Table, is_missing, is_value, is_word
 
 MOST_CHANCES = 50_000_000
 # With more columns than this to choose from, the user must say which to use.
@@ -32,17 +33,41 @@ class Settings(NamedTuple):
     values: np.ndarray | None
     success: str | None
     decimal: str | None
+    header: bool | None
+    sheet: str | None
     is_unweighted: bool
+    has_no_totals: bool
 
     def is_reward(self, text: str) -> bool:
         return text.casefold() == self.success.casefold() if self.success else is_value(text)
 
+    @property
+    def unfilled(self) -> list[str]:
+        """The roles that no setting fills, and that a column of the same name would."""
+        needed = {"long": ["arm", "reward"], "rows": ["arm"], "wide": []}[self.layout]
+        filled = {"reward" if role == "counts" else role for role in self.columns}
+        return [role for role in needed if role not in filled]
 
-def usual_names(settings: Settings) -> list[str]:
-    """List the roles that no setting fills, and that a column of the same name would."""
-    needed = {"long": ["arm", "reward"], "rows": ["arm"], "wide": []}[settings.layout]
-    filled = {"reward" if role == "counts" else role for role in settings.columns}
-    return [role for role in needed if role not in filled]
+    @property
+    def wanted(self) -> list[str]:
+        """The names that the header should have. A number may be a place, so it is not one."""
+        return [x for x in chain(*self.columns.values(), self.unfilled) if not x.isdecimal()]
+
+
+def plain_name(name: str) -> str:
+    return name.casefold().removesuffix("s")
+
+
+def spare_columns(table: Table, settings: Settings) -> list[int]:
+    """List the columns that the names and the first rows show to be of no use."""
+    roles = _named_columns(table, settings)
+    free = [at for at in range(len(table.names)) if at not in roles]
+    if settings.layout != "wide":
+        return free if len({"arm", "reward", "counts"} & set(roles.values())) == 2 else []
+    cells = table.cells(free, rows=SAMPLE)
+    is_varied = np.array([len(set(column)) > 10 for column in cells.codes.T], bool)
+    is_text = is_varied & ~cells.each(settings.is_reward).any(0)
+    return np.compress(is_text | ("arm" in settings.columns), free).tolist()
 
 
 def _named_columns(table: Table, settings: Settings) -> dict[int, str]:
@@ -54,7 +79,7 @@ def _named_columns(table: Table, settings: Settings) -> dict[int, str]:
                 cause = f"{table.listed([at])} is given for both {roles[at]} and {role}"
                 raise table.refusal(cause, "Use each column once")
             roles[at] = role
-    for role in usual_names(settings):
+    for role in settings.unfilled:
         found = [at for at, name in enumerate(table.names) if plain_name(name) == role]
         roles |= dict.fromkeys(_at_most_one(table, sorted(set(found) - set(roles)), role), role)
     return roles
@@ -111,15 +136,15 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
     # Under a header, a column with no name is a margin or the row numbers.
     free = [at for at, name in enumerate(table.names) if at not in roles and (name or not is_named)]
     if (many := _MANY.get(settings.layout)) and many not in roles.values():
-        cells = table.cells(free)
+        cells = table.cells(free := sorted(set(free) - set(spare_columns(table, settings))))
         is_paid = cells.each(settings.is_reward).sum(0) > 0
         if not is_paid.any():
             raise table.refusal("found no rewards", "If they are two words, add success=WORD")
         if settings.success:  # A column may hold the other word alone.
-            is_word = ~cells.each(is_missing)
-            is_paid |= [len(set(cells.codes[own, at])) == 1 for at, own in enumerate(is_word.T)]
+            is_given = cells.each(is_word)
+            is_paid |= [len(set(cells.codes[own, at])) == 1 for at, own in enumerate(is_given.T)]
         roles |= dict.fromkeys(np.compress(is_paid, free).tolist(), many)
-    if lacking := [role for role in usual_names(settings) if role not in roles.values()]:
+    if lacking := [role for role in settings.unfilled if role not in roles.values()]:
         left = [at for at in free if at not in roles]
         roles |= zip(_long_columns(table, settings, lacking, left), lacking, strict=True)
     unused = [at for at in range(len(table.names)) if at not in roles]
@@ -132,7 +157,6 @@ def _columns(table: Table, settings: Settings) -> tuple[dict[int, str], list[int
 
 def tally(table: Table, settings: Settings) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Read a table as its arms' names, its distinct rewards, and each arm's count of each."""
-    doubts.check_quotes(table)
     roles, unused = _columns(table, settings)
 
     def of(*wanted: str) -> list[int]:
@@ -142,6 +166,8 @@ def tally(table: Table, settings: Settings) -> tuple[list[str], np.ndarray, np.n
     places = sorted(of("arm")) if is_wide else of("reward", "trials", "counts")
     arm = None if is_wide else _arm_cells(table, settings, of("arm"), places)
     paid = table.cells(places, "count" if are_counts else "reward")
+    if settings.header is None and not any(table.names):
+        doubts.check_header(arm if settings.layout == "long" else None, paid)
     numbers = _numbers(paid, settings, are_counts)
     weights = np.ones((len(numbers), 1))
     if of("weight"):
@@ -151,17 +177,23 @@ def tally(table: Table, settings: Settings) -> tuple[list[str], np.ndarray, np.n
     if arm is None:
         names = [table.names[at] or str(at + 1) for at in places]
         doubts.check_names(names, lambda at: f"column {places[at] + 1}")
-        doubts.check_end_rows(table, np.arange(len(numbers)), numbers)
-        arms = np.arange(len(names))
+        arms, owners = np.arange(len(names)), np.arange(len(numbers))
     else:
-        names, arms = arm.texts, arm.codes
-        with_weights = np.c_[numbers, weights] if of("weight") else numbers
-        doubts.check_end_rows(table, arms[:, 0], with_weights)
-        doubts.check_subtotals(arm, numbers[:, 0])
+        names, arms, owners = arm.texts, arm.codes, arm.codes[:, 0]
+    if not settings.has_no_totals:
+        doubts.check_totals(table, owners, np.c_[numbers, weights] if of("weight") else numbers)
+        if of("weight"):  # A total may also hold the weighted mean, beside the sum of the weights.
+            doubts.check_totals(table, owners, np.c_[numbers * weights, weights], only="sum")
+        if arm:
+            doubts.check_subtotals(arm, numbers[:, 0])
     if (many := _MANY.get(settings.layout)) and many not in settings.columns:
         doubts.check_columns(table, places, numbers, many)
     elif not (many or are_counts or of("weight") or settings.is_unweighted):
-        doubts.check_unweighted(table, unused, arms[:, 0], numbers[:, 0])
+        doubts.check_unweighted(table, unused, owners, numbers[:, 0])
+    # In the wide layout, blanks also fill up the shorter columns.
+    if not are_counts and len(seen := pd.unique(numbers.ravel())) == 2 and (arm or 1 in seen):
+        advice = "write in what such cells paid, or delete them"
+        paid.refuse(np.isnan(numbers), f"is missing, and all the others are alike: {advice}")
 
     is_empty = np.isnan(numbers[:, :1] if of("trials") else numbers).all(1)
     if are_counts:

@@ -16,7 +16,7 @@ from klx._files import as_path
 from klx._pytree import pytree, static
 from klx.arms.laws import Discrete
 from klx.arms.tables.cells import FLAGS, MARKS, tidy
-from klx.arms.tables.layouts import Settings, tally, usual_names
+from klx.arms.tables.layouts import Settings, tally
 from klx.arms.tables.sources import file_table, frame_table
 
 # Each setting, and those that have no meaning beside it.
@@ -53,6 +53,7 @@ def from_table(
     better: str = "higher",
     decimal: str | None = None,
     sheet: str | None = None,
+    totals: str | None = None,
 ) -> NamedDiscrete:
     """Arms that each pay one of their own rewards in a table, drawn with replacement.
 
@@ -82,6 +83,7 @@ def from_table(
             numbers x if all are in [0, 1], and else -x. Regret is in the table's units either way.
         decimal: The decimal mark, "point" or "comma". By default, it is the one that fits.
         sheet: The name of a spreadsheet's sheet. By default, it is the first.
+        totals: "none" if no row sums up the others. By default, one that seems to is refused.
 
     Returns:
         `Discrete` arms, in the order in which the table first names them. Their attribute `names`
@@ -96,28 +98,27 @@ def from_table(
     """
     layout = _choice(layout, "layout", ("long", "wide", "rows"))
     is_lower = _choice(better, "better", ("higher", "lower")) == "lower"
-    has_header = None if header is None else bool(FLAGS[_choice(header, "header", FLAGS)])
     is_unweighted = str(weight).strip().lower() == "none" and weight is not None
     given = {"arm": arm, "reward": reward, "trials": trials, "counts": counts, "success": success}
     columns = _columns(layout, given | {"weight": None if is_unweighted else weight})
-    (word,) = columns.pop("success", [None])
-    sheet = None if sheet is None else _one(sheet, "sheet")
-    mark = None if decimal is None else _choice(decimal, "decimal", MARKS)
-    paid = _values(values, columns.get("counts"))
-    settings = Settings(layout, columns, paid, word, mark, is_unweighted)
-    # The names that the header should have. A number may be a place, so it cannot be looked for.
-    wanted = [name for names in columns.values() for name in names if not name.isdecimal()]
-    wanted += usual_names(settings)
+    settings = Settings(
+        layout,
+        columns,
+        values=_values(values, columns.get("counts")),
+        success=columns.pop("success", [""])[0],
+        decimal=None if decimal is None else _choice(decimal, "decimal", MARKS),
+        header=None if header is None else bool(FLAGS[_choice(header, "header", FLAGS)]),
+        sheet=None if sheet is None else _one(sheet, "sheet"),
+        is_unweighted=is_unweighted,
+        has_no_totals=totals is not None and bool(_choice(totals, "totals", ["none"])),
+    )
 
     path = None if isinstance(source, pd.DataFrame) else as_path(source)
     if path and not os.path.isfile(path):
         raise InputError(f"there is no file {str(path)!r}")
     where = f"{path}: " if path else ""
     try:
-        if path is None:
-            table = frame_table(source, wanted)
-        else:
-            table = file_table(path, sheet, wanted, has_header, layout == "long")
+        table = file_table(path, settings) if path else frame_table(source, settings)
         with np.errstate(over="ignore", invalid="ignore"):
             arms = _as_arms(*tally(table, settings), is_lower)
     except InputError as error:

@@ -2,10 +2,12 @@
 
 import collections
 import csv
+import dataclasses
 import io
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,13 @@ import pandas as pd
 from klx._checks import quote
 from klx._errors import InputError
 from klx.arms.tables.cells import FLAGS, Table, is_missing, is_number, is_value, tidy
+from klx.arms.tables.doubts import check_quotes
+from klx.arms.tables.layouts import Settings, plain_name, spare_columns
 
 MOST_MEGABYTES = 200
 _ROWS_SEARCHED = 100
+_ROWS_AT_ONCE = 20_000
+_VERBATIM = {"dtype": object, "na_filter": False}
 # Commas are last, since decimals use them too.
 _SEPARATORS = ";\t|,"
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -27,36 +33,39 @@ _TEXT = (".csv", ".tsv", ".txt", *_JSON_LINES)
 ENDINGS = (*(text + end for text in _TEXT for end in ("", *_COMPRESSED)), *_READERS)
 
 
-def frame_table(frame: pd.DataFrame, wanted: Collection[str], unit: str = "index") -> Table:
+def frame_table(frame: pd.DataFrame, settings: Settings, unit: str = "index") -> Table:
     """Make a table of a data frame."""
     if not len(frame.columns):
         raise InputError("the table has no columns")
     # `groupby` leaves the arms in the index, which is a column only for those who ask for it.
-    asked = {x.casefold() for x in wanted} - {tidy(x).casefold() for x in frame.columns}
+    asked = {x.casefold() for x in settings.wanted} - {tidy(x).casefold() for x in frame.columns}
     levels = [x for x in frame.index.names if x and str(x).casefold() in asked]
     frame = frame.assign(**{str(x): frame.index.get_level_values(x) for x in levels})
     return Table(frame.dropna(how="all"), [*map(tidy, frame.columns)], unit=unit)
 
 
-def file_table(
-    path: Path, sheet: str | None, wanted: Collection[str], header: bool | None, is_long: bool
-) -> Table:
+def file_table(path: Path, settings: Settings) -> Table:
     """Open a file in the format that its name's ending gives. Any other ending is read as text."""
-    ending, separator = path.suffix.lower(), None
-    if sheet is not None and ending not in _SPREADSHEETS:
+    ending = path.suffix.lower()
+    if settings.sheet is not None and ending not in _SPREADSHEETS:
         raise InputError("only a spreadsheet has sheets: leave out sheet=")
-    _check_size(path.stat().st_size)
     try:
-        if ending == ".parquet":
-            return frame_table(pd.read_parquet(path), wanted)
-        if ending in _SPREADSHEETS:
-            grid = pd.read_excel(path, sheet or 0, header=None, dtype=str, na_filter=False)
-            grid = grid.fillna("")  # A cell that holds an error is NaN.
-        elif set(_JSON_LINES) & {x.lower() for x in path.suffixes[-1 - (ending in _COMPRESSED) :]}:
-            records = pd.read_json(_text_of(path), lines=True, dtype=False, precise_float=True)
-            return frame_table(records.set_axis(records.index + 1), wanted, "record")
-        else:
-            grid, separator = _read_csv(_text_of(path), wanted)
+        with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as file:
+            file.handle.seek(MOST_MEGABYTES * 10**6)
+            if file.handle.read(1):
+                raise InputError(f"the file is over the limit of {MOST_MEGABYTES} MB")
+            if ending == ".parquet":
+                return frame_table(pd.read_parquet(path), settings)
+            if ending in _SPREADSHEETS:
+                grid = pd.read_excel(path, settings.sheet or 0, header=None, **_VERBATIM)
+                # A cell that holds an error is NaN.
+                return _from_header_on(iter([grid.fillna("").astype(str)]), None, settings)
+            file.handle.seek(0)
+            text = io.TextIOWrapper(file.handle, "utf-8-sig")
+            if any(x.lower() in _JSON_LINES for x in path.suffixes[-1 - (ending in _COMPRESSED) :]):
+                records = pd.read_json(text, lines=True, dtype=False, precise_float=True)
+                return frame_table(records.set_axis(records.index + 1), settings, "record")
+            return _read_csv(text, settings)
     except InputError:
         raise
     except UnicodeDecodeError:
@@ -67,23 +76,9 @@ def file_table(
         advice = ". Close any open quote, and quote any cell that holds the separator"
         cause = quote(tidy(error), 200) + advice * isinstance(error, pd.errors.ParserError)
         raise InputError(f"the file cannot be read as {ending or 'text'}: {cause}") from None
-    grid.index += 1
-    return _from_header_on(Table(grid, [], separator), wanted, header, is_long)
 
 
-def _check_size(count: int) -> None:
-    if count > MOST_MEGABYTES * 10**6:
-        raise InputError(f"the file is over the limit of {MOST_MEGABYTES} MB")
-
-
-def _text_of(path: Path) -> io.TextIOWrapper:
-    with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as file:
-        data = file.handle.read(MOST_MEGABYTES * 10**6 + 1)
-    _check_size(len(data))
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
-
-
-def _read_csv(text: io.TextIOWrapper, wanted: Collection[str]) -> tuple[pd.DataFrame, str]:
+def _read_csv(text: TextIO, settings: Settings) -> Table:
     """Read every line as a row, by the separator that best cuts out the wanted names or numbers."""
     top = list(itertools.islice(text, _ROWS_SEARCHED))
     raw = {x: list(csv.reader(top, delimiter=x, skipinitialspace=True)) for x in _SEPARATORS}
@@ -93,15 +88,15 @@ def _read_csv(text: io.TextIOWrapper, wanted: Collection[str]) -> tuple[pd.DataF
 
     def merit(x: str) -> tuple[int, ...]:
         are_pairs = all(len(cells) == 2 and is_number(cells[1]) for cells in samples[x])
-        names = max(_names_found(samples[x], wanted), default=0)
+        names = max(_names_found(samples[x], settings.wanted), default=0)
         return names, are_pairs, 2 * numeric[x] > max(numeric.values()), len(cut[x])
 
     separator = max(_SEPARATORS, key=merit)
     columns = range(max(map(len, raw[separator]), default=0) + 1)
     text.seek(0)
-    verbatim = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
-    grid = pd.read_csv(text, sep=separator, names=columns, skipinitialspace=True, **verbatim)
-    return grid, separator
+    cuts = {"sep": separator, "skipinitialspace": True, "skip_blank_lines": False}
+    grids = pd.read_csv(text, names=columns, chunksize=_ROWS_AT_ONCE, **cuts, **_VERBATIM)
+    return _from_header_on(grids, separator, settings)
 
 
 def _trimmed(row: Iterable[str]) -> list[str]:
@@ -109,10 +104,6 @@ def _trimmed(row: Iterable[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def plain_name(name: str) -> str:
-    return name.casefold().removesuffix("s")
 
 
 def _names_found(rows: list[list[str]], wanted: Collection[str]) -> list[int]:
@@ -123,38 +114,54 @@ def _names_found(rows: list[list[str]], wanted: Collection[str]) -> list[int]:
     return [count * (count > 1 or at <= first) for at, count in enumerate(found)]
 
 
-def _from_header_on(
-    table: Table, wanted: Collection[str], header: bool | None, is_long: bool
-) -> Table:
-    """Name the columns of a grid of text, and leave in it only the rows of data."""
-    is_blank = np.ones(len(table.rows), bool)
-    for _, column in table.rows.items():
+def _filled_lines(grid: pd.DataFrame) -> pd.DataFrame:
+    """Number the rows from 1, and leave out the blank ones."""
+    is_blank = np.ones(len(grid), bool)
+    for _, column in grid.items():
         is_blank[is_blank] = [not cell.strip() for cell in column.to_numpy()[is_blank]]
-    grid = table.rows = table.rows[~is_blank] if is_blank.any() else table.rows
+    return grid.set_axis(grid.index + 1)[~is_blank]
+
+
+def _from_header_on(
+    grids: Iterator[pd.DataFrame], separator: str | None, settings: Settings
+) -> Table:
+    """Name the columns of a grid of text that comes in parts, and keep only the rows of data.
+
+    Of a column that cannot be used, only the first part is kept.
+    """
+    table = Table(grid := _filled_lines(next(grids)), [], separator)
     rows = [_trimmed(row) for row in grid.iloc[:_ROWS_SEARCHED].to_numpy()]
     widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
         advice = "separate the cells by commas, semicolons, tabs or bars"
         raise InputError(f"found no header and no rows of two or more cells: {advice}")
     width = max(widths, key=lambda width: (widths[width], width))
-    if header is not False and any(found := _names_found(rows, wanted)):
+    if settings.header is not False and any(found := _names_found(rows, settings.wanted)):
         at, header = found.index(max(found)), True
     else:
-        at, header = _start(table, rows, width, header, is_long)
-    table.names = rows[at] if header else [""] * (width if is_long else max(widths))
+        at, header = _start(table, rows, width, settings.header)
+    unnamed = [""] * (width if settings.layout == "long" else max(widths))
+    table.names = rows[at] if header else unnamed
     table.skip(np.arange(len(grid)) < at, "above the table")
     table.rows = table.rows.iloc[int(header) :]
+    parts, is_header, dropped = [], [], spare_columns(table, settings)
+    for part in itertools.chain([table.rows], map(_filled_lines, grids)):
+        piece = dataclasses.replace(table, rows=part)
+        is_header.append((part.to_numpy() == grid.iloc[at].to_numpy()).all(1))
+        beyond = piece.cells(range(width := len(table.names), grid.shape[1]))
+        advice = "quote any value that holds the separator, such as a decimal comma"
+        beyond.refuse(beyond.each(bool), f"is past the table's {width} columns: {advice}")
+        check_quotes(piece)
+        parts.append(part.iloc[:, :width].drop(columns=dropped if parts else []).copy())
+    table.rows = pd.concat(parts)
     # A header of numbers alone cannot be told from a row that happens to equal it.
     if header and not all(map(is_number, table.names)):
-        table.skip(table.rows.eq(grid.iloc[at]).all(axis=1).to_numpy(), "of the header again")
-    beyond = table.cells(range(len(table.names), grid.shape[1]))
-    advice = "quote any value that holds the separator, such as a decimal comma"
-    beyond.refuse(beyond.each(bool), f"is past the table's {len(table.names)} columns: {advice}")
+        table.skip(np.concatenate(is_header), "of the header again")
     return table
 
 
 def _start(
-    table: Table, rows: list[list[str]], width: int, header: bool | None, is_long: bool
+    table: Table, rows: list[list[str]], width: int, header: bool | None
 ) -> tuple[int, bool]:
     """Find a table's first row by shape alone, and say whether it is a header."""
     full = [at for at, cells in enumerate(rows) if len(cells) >= width]
@@ -169,9 +176,6 @@ def _start(
     if header or (above and header is None):
         filled = {at: sum(not is_missing(x) for x in rows[at]) for at in above[::-1] or [top]}
         return max(filled, key=filled.__getitem__), True
-    if header is None and (not is_long or _may_be_header(rows[top:])):
-        advice = "add header=yes or header=no"
-        raise InputError(f"{table.place(top)} may be the header or a row of data: {advice}")
     return next(at for at, x in enumerate(rows) if at in full or any(map(is_number, x))), False
 
 
@@ -184,14 +188,3 @@ def _is_data(rows: list[list[str]], at: int) -> bool:
 
     below = (words(other) for other in rows[at + 1 :] if other != rows[at])
     return any(map(is_number, rows[at])) or any(map(words(rows[at]).intersection, below))
-
-
-def _may_be_header(rows: list[list[str]]) -> bool:
-    """Say whether the first row has a word above numbers, or above names that all come again."""
-    for top, *below in zip(*rows, strict=False):
-        counts = collections.Counter(cell for cell in below if not is_missing(cell))
-        is_new = not (is_value(top) or is_missing(top) or top in counts)
-        is_lone = len(counts) > 1 and min(counts.values()) > 1
-        if is_new and counts and (is_lone or all(map(is_number, counts))):
-            return True
-    return False

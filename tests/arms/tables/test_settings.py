@@ -123,7 +123,7 @@ def test_settings(text, settings, read):
         ("page,end\na,won\nb,lost\n", "", "line 2.*success=WORD"),
         ("page,end\na,won\nb,lost\nb,drew\n", "success=won", "line 4.*neither 'won' nor 'lost'"),
         ("arm,reward\na,won\nb,lost\n", "success=win", "no reward is 'win'"),
-        ("page,paid\na,1\nb,NA\n", "", "'b' has no observations"),
+        ("page,paid\na,1\na,0\nb,NA\n", "", "'b' has no observations"),
         ("film\tx\ty\na\t1\t2.125\nb\t3\t9\n", "counts=x,y; values=0,1", "line 2.*decimal=point"),
         ("page,won,n\na,1,\nb,1,2\n", TRIALS, "line 2.*missing"),
         (PLAIN, "better=less", "higher or lower"),
