@@ -17,6 +17,10 @@ _Value = TypeVar("_Value")
 _State = TypeVar("_State", bound=tuple)
 _ARRAYS = np.ndarray | np.generic | jax.Array
 COMMAND_BUFFER = "xla_gpu_enable_command_buffer"
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+# The older emitters compile three times as fast, and jax 0.11 has dropped them.
+if jax.__version_info__ < (0, 11):
+    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
 
 
 def host_device(who: str) -> jax.Device:
@@ -51,7 +55,7 @@ def compiler_options(platform: str, brief: bool = False) -> dict[str, str | int]
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        **({"xla_backend_optimization_level": 0} if brief else {}),
+        **(_UNOPTIMISED if brief else {}),
     }
 
 

@@ -111,7 +111,8 @@ Engine = Annotated[
     typer.Option(
         "--engine",
         metavar="ENGINE",
-        help="rounds, leaps, exact, or auto (the default), which leaps at long horizons.",
+        help="auto (the default, which leaps at long horizons), rounds, leaps or exact; or, to "
+        "choose how rounds are played, plain, one-solve or strides.",
     ),
 ]
 Out = Annotated[Path | None, output("--out", "Save the result as netCDF.")]

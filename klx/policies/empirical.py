@@ -21,7 +21,7 @@ from klx.exploration import formula, log_budget
 from klx.exploration.calling import Exploration
 from klx.policies.base import Policy
 from klx.policies.indexed import IndexPolicy, ScoringPolicy
-from klx.policies.live import Requirements, compiled_when_live
+from klx.policies.live import Requirements, checked_chances, compiled_when_live
 from klx.policies.optimistic import as_exploration, kl_ucb
 from klx.policies.statistics import Histogram, exploration_at
 
@@ -141,7 +141,7 @@ class NPTS(_HistogramPolicy):
     _tie_word = sampling.SPARE
     _has_prior = True
 
-    @compiled_when_live
+    @checked_chances
     def choice_chances(self, state: Histogram) -> Array:
         """Estimate the chance that `select` pulls each arm, with a standard error under 0.002."""
 

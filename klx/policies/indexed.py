@@ -140,7 +140,7 @@ class IndexPolicy(ScoringPolicy):
         """
         raise NotImplementedError
 
-    @live.compiled_when_live
+    @live.checked_chances
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm.
 
@@ -148,8 +148,7 @@ class IndexPolicy(ScoringPolicy):
             state: The statistics of the run so far.
 
         Returns:
-            The chances, of shape (arms,). Once every arm has been pulled, they are NaN if an index
-                is.
+            The chances, of shape (arms,). Under `jit`, they are NaN where `select` would give -1.
 
         Examples:
             Two arms with the same statistics tie.

@@ -127,6 +127,21 @@ def checked_choice(select: _Function, static: tuple[str, ...] = ()) -> _Function
     return cast(_Function, call)
 
 
+def checked_chances(method: _Function) -> _Function:
+    """Compile a policy's `choice_chances` when live, and raise where its `select` would."""
+    compiled = compiled_when_live(method)
+
+    @functools.wraps(method)
+    def call(self: _LivePolicy, state: State) -> Array:
+        chances = cast(Array, compiled(self, state))
+        if not is_traced(chances):
+            _check_time(self, state)
+            require_choice(cast(Array, np.where(np.isnan(chances), -1, 0)))
+        return chances
+
+    return cast(_Function, call)
+
+
 def require_choice(choice: Array) -> Array:
     """Return an arm or arms; raise if the host can see a -1, which Python takes as the last arm."""
     if not is_traced(choice) and np.asarray(choice).min() < 0:

@@ -81,7 +81,7 @@ class DMED(Policy):
         pending = live.is_pending("DMED", t, pulls, state.statistics.pulls)
         return dataclasses.replace(state, queued=state.queued & ~pending)
 
-    @live.compiled_when_live
+    @live.checked_chances
     def choice_chances(self, state: DMEDState) -> Array:
         """The chance that `select` pulls each arm, which is 1 for the head of the queue."""
         head = untried_or(~state.queued, jnp.int32(-1))

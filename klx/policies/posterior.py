@@ -21,7 +21,7 @@ from klx._pytree import Range, assign, pytree, static
 from klx._random import random_words, uniform
 from klx.families import Family
 from klx.policies.indexed import IndexPolicy, ScoringPolicy, certain_or
-from klx.policies.live import Requirements, compiled_when_live
+from klx.policies.live import Requirements, checked_chances, compiled_when_live
 from klx.policies.optimistic import as_family
 from klx.policies.statistics import Statistics, WithStatistics, failures
 
@@ -124,7 +124,7 @@ class Thompson(PosteriorPolicy):
     def seeded(self, state: ThompsonState, key: Array) -> ThompsonState:
         return dataclasses.replace(state, seed=random_words(key))
 
-    @compiled_when_live
+    @checked_chances
     def choice_chances(self, state: ThompsonState) -> Array:
         """The chance that `select` pulls each arm, by numerical integration on the host."""
         statistics = state.statistics

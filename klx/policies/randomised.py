@@ -52,7 +52,7 @@ class _WeightedPolicy(Policy):
     def at_round(self, state: Statistics, t: ArrayLike, pulls: ArrayLike) -> Statistics:
         return state._at_round(t, pulls)
 
-    @live.compiled_when_live
+    @live.checked_chances
     def choice_chances(self, state: Statistics) -> Array:
         """The chance that `select` pulls each arm, of shape (arms,)."""
         weights = self._unseen_first(state)

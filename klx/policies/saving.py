@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -55,6 +56,11 @@ def save_state(
         raise InputError("a bad step under jit left a NaN in this state: keep the last good one")
     entries = {key: {"dtype": x.dtype.name, "values": x.tolist()} for key, x in arrays.items()}
     record = {"format": FORMAT, "version": VERSION, "policy": _label(state, policy)}
+    if record["policy"] is None and _names_a_policy(as_path(path)):
+        raise InputError(
+            f"{quote(state)} is no built-in policy's state, and would replace one: save what init "
+            "or update returned, or give policy= for a state of your own"
+        )
     write_atomically(as_path(path), f"{json.dumps(record | {'arrays': entries})}\n".encode())
 
 
@@ -136,6 +142,13 @@ def _label(state: object, policy: AnyPolicy | None) -> str | None:
     if policy is not None:
         return describe(policy)
     return state._label if isinstance(state, State) else None
+
+
+def _names_a_policy(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"policy": "' in file.read(100)
 
 
 def _is_key(leaf: object) -> bool:

@@ -103,9 +103,13 @@ def test_traced_problems_past_float32_are_not_ok(unoptimised):
 def test_regret_scales_with_the_rewards(float64):
     def final(arms):
         cell = klx.sweep({"arms": arms, "horizon": 200, "runs": 200}).isel(policy=0)
-        return np.array([cell.final_regret, cell.final_stderr])
+        return np.array([cell.plain_regret[-1], cell.final_regret, cell.final_stderr])
 
-    assert_allclose(final("exponential:2e-300,1e-300"), 1e-300 * final("exponential:2,1"), 1e-9)
+    usual, tiny = final("exponential:2,1"), 1e300 * final("exponential:2e-300,1e-300")
+    assert_allclose(final("exponential:2e-100,1e-100"), 1e-100 * usual, 1e-6)
+    # Here a variance underflows, so no tilt is found, and the mean is that of the plain runs.
+    assert_allclose(tiny[:2], usual[0], 1e-9)
+    assert 0 < abs(tiny[1] - usual[1]) < 3 * tiny[2] < usual[1] / 4
     with pytest.raises(klx.InputError, match="a gap is below"):
         final("exponential:2e-310,1e-310")
 

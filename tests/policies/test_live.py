@@ -202,6 +202,8 @@ def test_only_a_policy_that_reads_the_horizon_must_keep_to_it(policy, reads_hori
     if reads_horizon:
         with pytest.raises(klx.InputError, match="horizon of 6 rounds"):
             policy.select(state, KEY)
+        with pytest.raises(klx.InputError, match="horizon of 6 rounds"):
+            policy.choice_chances(state)
     else:
         assert policy.select(state, KEY) >= 0
 

@@ -139,6 +139,8 @@ def test_what_is_not_a_good_state_leaves_the_file(path):
         (policies.ucb(), "not a state"),
         (policy.init, "not a state"),
         (None, "no numbers"),
+        (jnp.int32(1), "would replace one"),
+        (klx.arms.Bernoulli([0.9, 0.5]), "would replace one"),
         (policy.at_round(state, 1, [1, 0, 0]), "only for select"),
         (policies.Statistics.of_coins([1, 1], [1, np.nan], 10), "NaN"),
     ]:
