@@ -13,6 +13,7 @@ from klx.arms.base import MAX_ARMS
 from klx.arms.tables.cells import SAMPLE, Cells, Table, is_missing, is_number, is_value
 
 _LAST_ROWS = 3
+_RANKS = ("maximum", "minimum", "median")
 _NO_TOTALS = "delete it, or add totals=none if it is data"
 
 
@@ -74,8 +75,8 @@ def _statistic(row: np.ndarray, others: np.ndarray, fewest: int, is_last: bool) 
         return "mean"
     is_varied = len(pd.unique(others.ravel())) >= np.clip(0.85 * others.size, 4, 20)
     if fewest > 4 or (is_varied and is_large and (repeats < 2).any()):
-        ranks = {"maximum": np.nanmax, "minimum": np.nanmin, "median": np.nanmedian}
-        return next((x for x in ranks if np.allclose(row, ranks[x](others, 0), 1e-9, 0)), None)
+        ranks = zip(_RANKS, np.nanquantile(others, [1, 0, 0.5], axis=0), strict=True)
+        return next((name for name, x in ranks if np.allclose(row, x, 1e-9, 0)), None)
     return None
 
 

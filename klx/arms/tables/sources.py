@@ -144,7 +144,7 @@ def _from_header_on(
     table.names = rows[at] if header else unnamed
     table.skip(np.arange(len(grid)) < at, "above the table")
     table.rows = table.rows.iloc[int(header) :]
-    parts, is_header, dropped = [], [], spare_columns(table, settings)
+    parts, is_header, spare = list[pd.DataFrame](), [], spare_columns(table, settings)
     for part in itertools.chain([table.rows], map(_filled_lines, grids)):
         piece = dataclasses.replace(table, rows=part)
         is_header.append((part.to_numpy() == grid.iloc[at].to_numpy()).all(1))
@@ -152,7 +152,7 @@ def _from_header_on(
         advice = "quote any value that holds the separator, such as a decimal comma"
         beyond.refuse(beyond.each(bool), f"is past the table's {width} columns: {advice}")
         check_quotes(piece)
-        parts.append(part.iloc[:, :width].drop(columns=dropped if parts else []).copy())
+        parts.append(part.iloc[:, :width].drop(columns=spare if parts else []).copy())
     table.rows = pd.concat(parts)
     # A header of numbers alone cannot be told from a row that happens to equal it.
     if header and not all(map(is_number, table.names)):

@@ -54,7 +54,7 @@ def read(tmp_path):
         ("page,paid\na,Y\na,N\nb,y\n", ""),
         ("a,Y\na,N\nb,Y\n", ""),
         ("page,paid\na,50 %\nb,100%\n", ""),
-        ("page,paid\na,5e-1\nb,1\n", "better=higher"),
+        ("page,paid\na,5e-1\nb,1\n", "better=higher; totals=none"),
         ("page,paid,remark\na,.5,seen\nb,1,seen\n", ""),
         ("page,paid\na,.5\nb,1\nSource: a survey\n", ""),
         ("page,paid\na,\na,.5\nb,null\nb,1\n", ""),
