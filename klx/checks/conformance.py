@@ -289,7 +289,10 @@ def _play(environment: Environment, horizon: int) -> tuple[Array, Feedback, Acco
 
 
 def _check_step(world: object, after: object, feedback: Feedback) -> None:
-    complaint = "step changed the world's shapes or dtypes"
+    complaint = (
+        "step changed the world's shapes or dtypes; if it keeps a feedback, let reset begin with "
+        "self.no_feedback(streams)"
+    )
     chex.assert_trees_all_equal_shapes_and_dtypes(
         *jax.tree.map(jnp.asarray, (world, after)), custom_message=complaint
     )

@@ -56,6 +56,14 @@ def with_numbers(recipe: "Recipe", arms: "Arms | Environment") -> "AnyPolicy | S
     return Settings(numbers, functools.partial(recipe.build, {}, arms))
 
 
+def note_plain_means(*instances: "Arms | Environment") -> None:
+    """Say so if any of these arms cannot be made unlucky."""
+    from klx.unlucky.runs import can_be_unlucky
+
+    if not all(map(can_be_unlucky, instances)):
+        terminal.note("klx: only plain runs are counted, since the arms change or offer no tilt")
+
+
 def label(entry: dict[str, Any]) -> str:
     """Name a policy of a report, with how it was adapted to the arms."""
     return "{name} ({adapted})".format(**entry) if entry["adapted"] else entry["name"]
@@ -102,6 +110,7 @@ def sensitivity(
                 Parameters.of(source)  # With no g and no numbers, there is nothing to show.
             if plot and (obstacle := splits.obstacle(policy_of(source), played)):
                 raise InputError(f"there is no map for {obstacle}: drop --plot")
+        note_plain_means(played)
         given, found = (played, options.key_of(seed), horizon, runs), []
         with terminal.progress("slopes") as advance:
             for done, (name, source) in enumerate(sources.items()):

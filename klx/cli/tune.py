@@ -12,7 +12,7 @@ from klx._errors import InputError
 from klx._files import require_new
 from klx.cli import options, terminal
 from klx.cli.options import number
-from klx.cli.sensitivity import Scale, label, named_policies, with_numbers
+from klx.cli.sensitivity import Scale, label, named_policies, note_plain_means, with_numbers
 
 if TYPE_CHECKING:
     from klx.arms import Arms
@@ -119,6 +119,7 @@ def tune(
                     "rescalings: choose one kl for all, as in --family gaussian:variance=4, "
                     "or bring all the rewards within [0, 1]"
                 )
+        note_plain_means(*instances)
         if not table:
             start = with_numbers(recipe, instances[0])
         elif isinstance(base := g_of(start), Formula):

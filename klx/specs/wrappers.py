@@ -6,6 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import klx
+from klx._checks import as_floats, require
 from klx._errors import InputError
 from klx.arms import Arms
 from klx.environments import Environment
@@ -77,8 +78,16 @@ def in_segments(
     return klx.environments.Changing([make(**part) for part in parts], changes)
 
 
+def _require_whole(given: Mapping[str, object]) -> None:
+    """Refuse a count that a grid has made fractional, and say how to round it."""
+    for name in sorted(given.keys() & {"plays", "cascade", "delay", "batch", "window"}):
+        rule = f"{name} must be a whole number (a formula can round it, as in {name}=floor(x))"
+        require(as_floats(given[name], name), lambda x: x == np.floor(x), rule)
+
+
 def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arms | Environment:
     """Put the arms inside each environment that the settings name."""
+    _require_whole(given)
     kinds = klx.environments
     wrappers: dict[str, Callable[..., Environment]] = {
         "plays": kinds.MultiplePlays,
@@ -95,6 +104,7 @@ def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arm
 
 def forgetting(policy: AnyPolicy, given: Mapping[str, ArrayLike]) -> AnyPolicy:
     """Put the policy inside the wrapper that the settings name, if they name one."""
+    _require_whole(given)
     if "window" in given:
         return klx.policies.sliding_window(policy, given["window"])
     if "discount" in given:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
 from klx._checks import Floats, library_for
 from klx._estimate import Estimate
@@ -32,7 +31,7 @@ class Parts(NamedTuple):
     excess_size: Floats
 
     @classmethod
-    def of(cls, values: Array, weights: Array, runs: int) -> "Parts":
+    def of(cls, values: Floats, weights: Floats, runs: int) -> "Parts":
         """Find the parts from each run's values and weight, with the plain runs first."""
         xp = library_for((values, weights))
         weights = weights.reshape(-1, *[1] * (values.ndim - 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from klx._errors import InputError
 from klx._pytree import pytree, static
@@ -102,9 +102,18 @@ def mean_regret(
     require_host("mean_regret", (policy, arms, key))
     played = weighted_runs(policy, arms, key, horizon, runs, at)
     parts, pulls = played.parts(played.account.regret), played.parts(played.account.pulls)
-    plain, rare = played.plain.regret.mean(0, float), (float(x[-1]) for x in parts.rare())
-    counts = played.runs, len(played.weights) - played.runs
-    return MeanRegret(played.times, *parts.estimate, pulls.estimate.mean, plain, *rare, *counts)
+    (mean, stderr), (share, chance) = parts.estimate, parts.rare()
+    return MeanRegret(
+        played.times,
+        mean,
+        stderr,
+        mean_pulls=pulls.estimate.mean,
+        plain_regret=np.asarray(played.plain.regret, float).mean(0),
+        rare_share=float(share[-1]),
+        rare_chance=float(chance[-1]),
+        runs=played.runs,
+        unlucky_runs=len(played.weights) - played.runs,
+    )
 
 
 class WeightedRuns(NamedTuple):
@@ -146,7 +155,7 @@ def weighted_runs(
     def play(run_ids: np.ndarray) -> tuple[Account, np.ndarray]:
         if engine == "leaps":
             out, weights = leap_with_weights(problem._replace(run_ids=run_ids))
-            return Account(out.pulls, out.regret, out.realised_regret), weights
+            return Account._make((out.pulls, out.regret, out.realised_regret)), weights
         own = problem._replace(run_ids=run_ids.astype(np.int32))
         all_plain = not is_small and bool(own.run_ids[0] >= 0)
         luck = with_luck(own, all_plain).luck if has_tilt else None

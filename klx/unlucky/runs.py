@@ -76,7 +76,7 @@ def can_be_unlucky(arms: Arms | Environment) -> bool:
     return answers[0]
 
 
-def shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
+def shared_tilts(arms: Arms | Environment, horizon: ArrayLike) -> Tilts | None:
     """Choose the tilts that all the runs have; or None, if each draws its own arms."""
     is_brief = on_host((arms, horizon)) and jax.default_backend() == "cpu"
     return _SHARED_TILTS[is_brief and tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
@@ -151,7 +151,10 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
     plain, runs = jnp.asarray(problem.run_ids, jnp.int32), len(problem.run_ids)
     if not can_be_unlucky(problem.arms):
         return problem, jnp.ones(runs)
-    unlucky = plain[0] + np.arange(unlucky_count(runs), dtype=np.int32) | np.int32(-FIRST_UNLUCKY)
+    # Calls of one size, whose plain runs do not overlap, then share no unlucky run either.
+    count = unlucky_count(runs)
+    first = plain[0] * -(-count // runs)
+    unlucky = first + np.arange(count, dtype=np.int32) | np.int32(-FIRST_UNLUCKY)
     problem = with_luck(problem._replace(run_ids=jnp.concatenate([plain, unlucky])))
     assert problem.luck is not None
     counts = np.repeat([runs, len(unlucky)], [runs, len(unlucky)])
@@ -159,7 +162,8 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
 
 
 def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:
-    return luck_of(*shared[:2], run_ids, *shared[2:], all_plain)
+    arms, tilts, key, horizon = shared
+    return luck_of(arms, tilts, run_ids, key, horizon, all_plain)
 
 
 _LUCK_OF_ROWS = [functools.partial(_luck_of_rows, flag) for flag in (False, True)]
@@ -176,8 +180,8 @@ def leap_with_weights(problem: Problem) -> tuple[Result, np.ndarray]:
     padded = np.minimum(np.arange(256 * -(-runs // 256)), runs - 1)
     run_ids = np.asarray(problem.run_ids).astype(np.int32)[padded]
     with jax.enable_x64(), jax.default_device(host_device("leaping")):
-        tilts, *tilt = _leap_tilts(law, problem.key, run_ids, float(problem.horizon))
-        luck = Luck(*(np.asarray(x)[:runs] for x in tilt), weight=None)
+        tilts, length, theta = _leap_tilts(law, problem.key, run_ids, float(problem.horizon))
+        luck = jax.tree.map(lambda x: np.asarray(x)[:runs], Luck(length, theta, 0 * length))
         leapt = play_watching(problem._replace(luck=luck), np.asarray(tilts.arms, np.int32))
         firsts = leapt.first_totals[padded], leapt.first_pulls[padded]
         weights = _leap_weights(tilts, problem.key, run_ids, *firsts)

@@ -117,13 +117,14 @@ def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Ti
 
     def cumulant(theta: Array) -> Array:
         of_all = jnp.zeros((grid[1], len(law))).at[:, arms].set(theta)
-        return law.cumulant(of_all, origin)[:, arms]
+        return jnp.asarray(law.cumulant(of_all, origin))[:, arms]
 
     # One length at a time, since a law may have very many values.
     rows = lax.map(cumulant, jnp.moveaxis(theta, 0, -1).reshape(-1, grid[1], len(arms)))
     cumulants = jnp.moveaxis(rows.reshape(*share.shape, -1), -1, 0)
     is_tilted = (theta != 0) & jnp.isfinite(cumulants)
-    return Tilts(arms, origin[arms], *jnp.where(is_tilted, jnp.stack([theta, cumulants]), 0), share)
+    theta, cumulants = (jnp.where(is_tilted, x, 0) for x in (theta, cumulants))
+    return Tilts(arms, origin[arms], theta, cumulants, share)
 
 
 class _Sets(NamedTuple):

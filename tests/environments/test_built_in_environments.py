@@ -154,7 +154,7 @@ def test_drift_and_priors_in_segments():
 def test_a_grid_sweeps_a_delay_and_a_window():
     spec = {"arms": "bernoulli:0.9,0.6; delay=delay", "horizon": 40, "runs": 32}
     spec |= {"g": "log(t); window=w", "grid": {"delay": [1, 5], "w": [8, 13]}}
-    found = klx.sweep(spec).final_regret.sel(delay=5, w=8).item()
+    found = klx.sweep(spec).plain_regret.sel(delay=5, w=8, time=40).item()
     own = policies.sliding_window(policies.kl_ucb(), 8), Delayed(TWO, 5)
     assert found == pytest.approx(klx.simulate(*own, KEY, 40, 32).mean_regret[-1].item(), 1e-5)
 
@@ -259,7 +259,7 @@ def test_bad_input_gets_one_line(arms, policy, cause, capsys):
             "enable_x64",
         ),
         (lambda: klx.simulate(*built("gaussian:0,1", "kl-ucb:restart=glr"), KEY, 9), "bounded"),
-        (lambda: built("bernoulli:1,0; batch=b", b=4.6), r"batch=floor\(b\)"),
+        (lambda: built("bernoulli:1,0; batch=b", b=4.6), r"batch=floor\(x\)"),
         (lambda: UCB.at_round(UCB.update(UCB.init(2, 9), 1, 1), 5, [4, 0]), "already seen"),
         (lambda: UCB.at_round(UCB.init(2, 9), 5, [1, 2, 2]), "each of the 2 arms"),
         (lambda: UCB.select_several(UCB.init(2, 9), KEY, 3), "between 1 and 2"),

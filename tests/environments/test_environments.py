@@ -48,7 +48,7 @@ def test_a_sweep_varies_an_environment_and_fails_a_regret_that_it_cannot_hold():
     spec = {"arms": lambda tax: Taxed(TWO, tax), "policy": "ucb", "horizon": 30, "runs": 64}
     with pytest.warns(UserWarning, match="no result"):
         result = klx.sweep({**spec, "grid": {"tax": [0.5, 1, -1, 1000]}})
-    plain = klx.simulate(POLICY, TWO, KEY, 30, 64).mean_regret[-1]
+    plain = klx.mean_regret(POLICY, TWO, KEY, 30, 64).mean_regret[-1]
     assert_allclose(result.final_regret[0], [plain / 2, plain, -plain, np.nan], rtol=1e-6)
     assert "largest_gap" in result.problem[0, -1].item()
 
