@@ -17,15 +17,16 @@ from klx._estimate import Estimate
 from klx._runtime.dispatch import compiler_options, in_float64, require_host, strongly_typed
 from klx._runtime.driver import Progress
 from klx.arms import Arms
-from klx.engines.problem import MAX_RUNS, Problem, make_problem, run_numbers
+from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.environments import Environment
 from klx.exploration.calling import Exploration
 from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
 from klx.sensitivity.gradient import check_method, unchecked_regret
-from klx.sensitivity.paired import refuse_failure, regret_of, secants
+from klx.sensitivity.paired import refuse_failure, secants
 from klx.sensitivity.parameters import SCALE, Parameters, Settings, find_g, policy_of, secant_ends
 from klx.sensitivity.worst import WorstCase, instances_like, search_key, worst_case
+from klx.unlucky.mean import weighted_runs
 
 if TYPE_CHECKING:
     import optax
@@ -96,7 +97,7 @@ def tune(
     so that one rate suits constants of all sizes. Each number stays in the range that it
     declares. It runs on the host.
 
-    The result is measured as `expected_regret(tuned, arms, key, horizon, test_runs)` would, on runs
+    The result is measured as `klx.mean_regret(tuned, arms, key, horizon, test_runs)` would, on runs
     that tuning has not seen. A tuned g has no guarantee, so its worst case is sought too.
 
     Args:
@@ -136,7 +137,7 @@ def tune(
     require_host("tune", (policy, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
-    test_ids = run_numbers(whole_number(test_runs, "test_runs", 2, MAX_RUNS), 0, bytes_per_run=64)
+    test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
     start = policy_of(policy)
     problems = [make_problem(start, x, key, horizon, runs, []) for x in instances]
     parameters = Parameters.of(policy, of)
@@ -146,7 +147,7 @@ def tune(
     if not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
-    before = [_measured(problem, start, test_ids) for problem in problems]
+    before = [_measured(problem, start, test_runs) for problem in problems]
     optimiser, regrets = optax.with_extra_args_support(optimiser), [x.mean for x in before]
     descend = functools.partial(
         _descend, problems, jnp.array(regrets), optimiser, scale, method, steps, progress
@@ -155,11 +156,11 @@ def tune(
     on_host = in_float64((parameters.at(values), parameters.by_name(values)))
     source, numbers = jax.tree.map(lambda leaf: leaf[()], on_host)
     tuned = policy_of(source)
-    after = tuple(_measured(problem, tuned, test_ids) for problem in problems)
+    after = tuple(_measured(problem, tuned, test_runs) for problem in problems)
     hardest = problems[after.index(max(after))]._replace(policy=tuned)
     if method == "last-split":
         splits.checked_splits(hardest, scale)[1].warn_unless_passed()
-    found = _worst_like(hardest, instances, len(test_ids)) if worst else None
+    found = _worst_like(hardest, instances, test_runs) if worst else None
     summary = *max(after), *max(before), after
     return Tuned(tuned, find_g(tuned), *summary, found, method, history, numbers)
 
@@ -180,9 +181,11 @@ def _method_for(
     return "one-at-a-time" if isinstance(parameters.source, Settings) else method
 
 
-def _measured(problem: Problem, policy: AnyPolicy, run_ids: Array | np.ndarray) -> Estimate:
-    """Estimate a policy's regret on the problem's arms, in Python's floats."""
-    return Estimate(*map(float, regret_of(problem._replace(policy=policy, run_ids=run_ids))))
+def _measured(problem: Problem, policy: AnyPolicy, runs: int) -> Estimate:
+    """Estimate a policy's regret on the problem's arms as `klx run` does, in Python's floats."""
+    horizon = int(problem.horizon)
+    played = weighted_runs(policy, problem.arms, problem.key, horizon, runs, [], "rounds")
+    return Estimate(*map(float, played.parts(played.account.regret[:, -1]).estimate))
 
 
 def _on_either_side_of_zero(
@@ -205,7 +208,7 @@ def _on_either_side_of_zero(
     crosses = (abs(values) < abs(beyond)) & may_cross
 
     def largest_regret(values: Array) -> float:
-        policy, runs = parameters.policy_at(values), np.arange(_TRIAL_RUNS, dtype=np.int32)
+        policy, runs = parameters.policy_at(values), _TRIAL_RUNS
         return max(
             _measured(x._replace(key=search_key(x.key)), policy, runs) for x in problems
         ).mean

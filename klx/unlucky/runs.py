@@ -145,8 +145,8 @@ def unlucky_count(runs: int) -> int:
 def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
     """Add a fixed number of unlucky runs after a problem's own, if its arms offer a tilt.
 
-    This also gives a factor for each run. The plain mean of factor × value then has no bias, and
-    suits values that are spread about 0. For others, `Parts` has the smaller error.
+    This also gives a factor for each run. The plain mean of factor × value is then the mean that
+    `Parts` gives. Its plain error is a little too large, unless the values are spread about 0.
     """
     plain, runs = jnp.asarray(problem.run_ids, jnp.int32), len(problem.run_ids)
     if not can_be_unlucky(problem.arms):
@@ -157,8 +157,10 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
     unlucky = first + np.arange(count, dtype=np.int32) | np.int32(-FIRST_UNLUCKY)
     problem = with_luck(problem._replace(run_ids=jnp.concatenate([plain, unlucky])))
     assert problem.luck is not None
-    counts = np.repeat([runs, len(unlucky)], [runs, len(unlucky)])
-    return problem, problem.luck.weight * jnp.asarray(len(counts) / counts, float)
+    kept, weights = jnp.split(problem.luck.weight, [runs])
+    kept = jnp.where(kept.sum() > 1, kept, 1)
+    shares = kept * (1 - weights.mean()) / kept.sum(), weights / count
+    return problem, jnp.concatenate(shares) * (runs + count)
 
 
 def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:

@@ -10,8 +10,11 @@ import pytest
 from cases import slow
 
 import klx
+from klx.engines.problem import make_problem
+from klx.engines.rounds import record_runs
 from klx.sensitivity import regret_slopes
 from klx.sensitivity.parameters import Parameters, Settings, secant_ends
+from klx.unlucky.runs import with_luck
 
 KEY = jax.random.key(0)
 TWO, PRIOR = klx.arms.Bernoulli([0.9, 0.8]), klx.arms.BernoulliPrior(2)
@@ -79,8 +82,14 @@ def test_reported_errors_match_the_spread_over_seeds():
 @small
 def test_the_value_is_the_simulation_and_the_gradient_is_its_secant():
     def simulated(c):
-        out = klx.simulate(klx.policies.kl_ucb(c_log_t(c)), TWO, KEY, 30, 256, at=[])
-        return float(out.mean_regret[-1])
+        """The weighted mean of 256 plain runs and 256 unlucky ones, by hand."""
+        run_ids = np.r_[:256, 2**31 : 2**31 + 256].astype(np.int32)
+        problem = make_problem(klx.policies.kl_ucb(c_log_t(c)), TWO, KEY, 30, 256, [])
+        problem = with_luck(problem._replace(run_ids=run_ids))
+        regrets = record_runs(klx.Recorder(), problem).values.regret[:, -1]
+        (plain, unlucky), (kept, weights) = np.reshape((regrets, problem.luck.weight), (2, 2, 256))
+        usual = plain[kept == 1].mean()
+        return float(usual + (weights * (unlucky - usual)).mean())
 
     def closing_over(c):
         return loss(lambda t, n: c * jnp.log(t))
