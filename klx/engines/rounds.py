@@ -51,7 +51,7 @@ def simulate(
         A `Result`, whose `regret` has the shape (runs, times), and `pulls` (runs, times, arms).
 
     Examples:
-        >>> import klx
+        >>> import jax, klx
         >>> arms = klx.arms.Bernoulli([0.9, 0.8])
         >>> out = simulate(klx.policies.kl_ucb(), arms, jax.random.key(0), 100, runs=500, at=[20])
         >>> out.pulls.shape
@@ -87,7 +87,7 @@ def record(
             `over`, which says whether the recorder had ended each run by each time.
 
     Examples:
-        >>> import klx
+        >>> import jax, klx
         >>> problem = klx.policies.ucb(), klx.arms.Bernoulli([1, 0]), jax.random.key(0)
         >>> print(record(klx.Recorder(), *problem, horizon=3, runs=1).values.regret)
         [[0. 1. 1.]]

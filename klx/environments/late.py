@@ -54,7 +54,7 @@ class Delayed(_Late):
         longest: A bound on either number, which is needed only if that is traced.
 
     Examples:
-        >>> import klx
+        >>> import jax, klx
         >>> late = Delayed(klx.arms.Bernoulli([1, 0]), 3)
         >>> print(klx.trace(klx.policies.ucb(), late, jax.random.key(0), horizon=5).reward)
         [nan nan nan  1.  0.]
@@ -154,7 +154,7 @@ class Batched(_Late):
     Examples:
         With nothing seen, the first rounds pull each arm in order.
 
-        >>> import klx
+        >>> import jax, klx
         >>> batched = Batched(klx.arms.Bernoulli([1, 0]), 2)
         >>> print(klx.trace(klx.policies.ucb(), batched, jax.random.key(0), horizon=4).arm)
         [0 1 0 0]

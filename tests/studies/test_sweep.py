@@ -162,7 +162,7 @@ def test_memory_does_not_grow_with_the_runs():
         tracemalloc.stop()
         return size
 
-    peak(2**16)
+    peak(2**16), peak(2**20)  # A small sweep and a large one have programs of their own.
     assert peak(2**20) < 1.5 * peak(2**16) + 2**18
 
 
