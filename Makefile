@@ -11,21 +11,25 @@ demo: .venv/installed
 	$(BIN)/klx run --arms bernoulli:0.9,0.8 --policy kl-ucb --policy ucb --g "0.5*log(t/n)" \
 		--horizon 5000 --runs 50000 --plot regret.png
 
-# Compiling is most of the tests' time, and each of their processes has one core.
-test: export XLA_FLAGS := --xla_backend_optimization_level=1 \
-	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1 \
-	--xla_cpu_use_fusion_emitters=false \
-	--xla_disable_hlo_passes=cpu-parallel-task-assigner
-test: .venv/installed-dev
-	$(PYTEST) -m "not slow"
+# Compiling is most of the tests' time, and each of their processes has one core. The older
+# emitters compile faster, and jax 0.11 has dropped them.
+ONE_THREAD := --xla_cpu_parallel_codegen_split_count=1
+CHEAPLY = XLA_FLAGS="$(ONE_THREAD) --xla_backend_optimization_level=1 \
+	--xla_llvm_disable_expensive_passes=true --xla_disable_hlo_passes=cpu-parallel-task-assigner \
+	$$($(BIN)/python -c 'import jaxlib.version as v; \
+	print("--xla_cpu_use_fusion_emitters=false" * (v.__version_info__ < (0, 11)))')"
+# The engines must agree with one another as users compile them.
+AGREEMENT := $(addprefix tests/engines/,test_one_solve.py test_strides.py test_agreement.py)
 
-# These are compiled with all the optimisations that users get, but each program on one thread.
-test-slow test-long: export XLA_FLAGS := --xla_cpu_parallel_codegen_split_count=1
+test: .venv/installed-dev
+	$(CHEAPLY) $(PYTEST) -m "not slow"
+
 test-slow: .venv/installed-dev
-	$(PYTEST) -m "slow and not long"
+	$(CHEAPLY) $(PYTEST) -m "slow and not long" $(addprefix --ignore ,$(AGREEMENT))
+	XLA_FLAGS=$(ONE_THREAD) $(PYTEST) -m "slow and not long" $(AGREEMENT)
 
 test-long: .venv/installed-dev
-	$(PYTEST) -m long
+	XLA_FLAGS=$(ONE_THREAD) $(PYTEST) -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -17,6 +17,14 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The examples of slopes and tuning play many runs, and a docstring cannot carry a mark."""
+    for item in items:
+        if item.nodeid.startswith("klx/sensitivity/"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64():

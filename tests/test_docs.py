@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cases import slow
 
 from klx.cli.app import execute
 
@@ -19,7 +18,8 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", [PAGES[0], *map(slow, PAGES[1:])], ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "experiments", "experiments")

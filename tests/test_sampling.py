@@ -67,6 +67,7 @@ def test_beta(a, b):
 
 
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_thompson_odds_are_independent_beta_draws(x64):
     successes, failures = np.array([[0, 0, 3, 0.4, 90, 18_000, 2], [0, 1, 0, 2.6, 10, 2_000, 1e6]])
     with jax.enable_x64(x64):

@@ -39,6 +39,7 @@ def discrete(values, rows):
     ],
     ids=lambda value: type(value).__name__,
 )
+@pytest.mark.slow
 def test_rewards_follow_their_laws(problem, laws):
     samples = np.asarray(rewards(problem), float)
     np.testing.assert_allclose(problem.means, [law.mean() for law in laws], atol=1e-12)

@@ -51,6 +51,7 @@ def exponential_means(key, scale):
         (Prior(exponential_means, scale=1000), 1000),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_holds_the_regret_of_unbounded_gaps(prior, mean_gap):
     """After one pull of each of two arms, the regret is the gap between them."""
     result = klx.sweep({"arms": prior, "policy": "ucb", "horizon": 2, "runs": 20_000})

@@ -12,6 +12,7 @@ from klx import load
 TWO = "run --arms bernoulli:0.9,0.8"
 
 
+@pytest.mark.slow
 def test_the_papers_experiment_however_it_is_typed(klx):
     done = klx(
         "run --arms 'Bernoulli: 0.9, 0.8' --policy KL-UCB --policy kl_ucb --g 'log(t)' "
@@ -29,6 +30,7 @@ def test_the_papers_experiment_however_it_is_typed(klx):
     assert load("run.nc").regret.sel(policy="kl-ucb", time=5000) == first["regret"]
 
 
+@pytest.mark.slow
 def test_each_gaussian_arm_is_played_with_its_own_variance(klx, unoptimised):
     done = klx("run --arms 'gaussian:1,0; variance=9,1' --horizon 300 --runs 2000 --json")
     report = json.loads(done.out)
@@ -93,6 +95,7 @@ def test_a_formula_a_megabyte_long(klx):
     assert len(done.err) < 200
 
 
+@pytest.mark.slow
 def test_own_data_and_own_policy_stay_text(klx):
     Path("my data.csv").write_text("Arm;Reward\n[red]$a$;2,5\n[red]$a$;2,5\nb\x1b[2J;7,5\n")
     Path("mine.py").write_text(
@@ -111,6 +114,7 @@ def test_own_data_and_own_policy_stay_text(klx):
     assert "Burnetas-Katehakis" in Path("regret.svg").read_text()
 
 
+@pytest.mark.slow
 def test_float64_is_chosen_when_it_is_needed(klx):
     Path("mine.py").write_text("import klx\ngreedy = klx.policies.index(lambda mean: mean)")
     done = klx(
@@ -124,6 +128,7 @@ def test_float64_is_chosen_when_it_is_needed(klx):
     assert report["policies"][0]["stderr"] is None
 
 
+@pytest.mark.slow
 def test_a_policy_that_was_adapted_to_the_arms_says_so(klx):
     line = "run --arms 'discrete:0,10; probabilities=1,0 | 0,1' --policy ucb --horizon 5 --runs 3"
     assert "ucb (rewards rescaled from [0, 10])" in klx(line).out
@@ -131,6 +136,7 @@ def test_a_policy_that_was_adapted_to_the_arms_says_so(klx):
     assert (cell["name"], cell["adapted"]) == ("ucb", "rewards rescaled from [0, 10]")
 
 
+@pytest.mark.slow
 def test_where_less_is_better_the_means_are_the_files(klx):
     Path("waits.csv").write_text("arm,reward\nnear,25\nfar,100\n")
     Path("mine.py").write_text("import klx\ngreedy = klx.policies.index(lambda mean: mean)")

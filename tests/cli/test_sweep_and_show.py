@@ -31,6 +31,7 @@ def result(tmp_path_factory):
     return folder / "r.nc"
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_and_writes_nothing(klx):
     Path("spec.toml").write_text(SPEC)
     done = klx("sweep spec.toml --dry-run --out r.nc")
@@ -47,6 +48,7 @@ def test_a_dry_run_says_that_it_runs_code(klx):
     assert "runs any Python file" in " ".join(klx("sweep --help").out.split())
 
 
+@pytest.mark.slow
 def test_the_runs_flag_adds_runs(klx, result):
     Path("spec.toml").write_text(SPEC)
     Path("r.nc").write_bytes(result.read_bytes())

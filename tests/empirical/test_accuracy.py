@@ -85,6 +85,7 @@ def forty_digits():
 
 
 @PRECISIONS
+@pytest.mark.slow
 def test_bounds_and_kinf_agree_with_forty_digits(x64, tolerance):
     values, weights, radius, mean = hard_laws(150)
     upper, lower, kinf = forty_digits()

@@ -120,6 +120,7 @@ def assert_agree(policy, problem, key):
 
 
 @pytest.mark.parametrize("seed", [0, *map(slow, (1, 2, 3, 4, 5, 6, 7, 10, 17))])
+@pytest.mark.slow
 def test_the_paths_agree_or_refuse(seed):
     served = [assert_agree(*problem, jax.random.key(seed)) for problem in problems(seed)]
     assert sum(served) >= DRAWS / 4

@@ -78,6 +78,7 @@ class PoissonChoice(policies.Policy):
         return state
 
 
+@pytest.mark.slow
 def test_jax_random_poisson_takes_the_keys_that_klx_gives(unoptimised):
     rounds = klx.trace(PoissonChoice(), Counts(jnp.array([3.0, 1.0])), KEY, 4000)
     assert abs(rounds.arm.mean() - 0.5) < 4 * 0.5 / 4000**0.5

@@ -47,6 +47,7 @@ def assert_same_runs(first, second):
 
 @pytest.mark.parametrize("problem", [TWO, slow(TEN)], ids=["two", "ten"])
 @pytest.mark.parametrize(("text", "constants"), CASES)
+@pytest.mark.slow
 def test_same_pulls_in_float64(problem, text, constants, float64):
     nothing = dict.fromkeys(["a", "jump", "fall", "b", "c", "wave"], 0)
     general = klx.formula(f"{OF_T} + {OF_N} + {OF_BOTH}", **nothing | constants)
@@ -66,6 +67,7 @@ def test_same_pulls_in_float64(problem, text, constants, float64):
     ],
     ids=["bernoulli", "gaussian", "rescaled"],
 )
+@pytest.mark.slow
 def test_same_pulls_in_float32(policy, problem):
     assert_same_runs(pulls(one_solve, policy, problem, 3000), pulls(plain, policy, problem, 3000))
 

@@ -82,6 +82,7 @@ def test_numbers_that_float32_loses_are_refused(policy, problem):
         klx.simulate(policy, problem, KEY, 100)
 
 
+@pytest.mark.slow
 def test_traced_problems_past_float32_are_not_ok(unoptimised):
     @jax.jit
     def on_gaussians(variance):

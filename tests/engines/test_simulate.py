@@ -70,10 +70,12 @@ def test_agrees_with_the_exact_law(policy, means):
 
 
 @pytest.mark.parametrize("prior", [arms.BetaPrior(2, [0.5, 3], 2), slow(arms.BernoulliPrior(2))])
+@pytest.mark.slow
 def test_a_prior_agrees_with_the_exact_law(prior):
     assert_agrees_with_exact(scaled(), prior)
 
 
+@pytest.mark.slow
 def test_spread_and_ties():
     pulls = np.asarray(many(scaled(), TWO, horizon=20).pulls[:, -1, 1])
     assert pulls.std() == pytest.approx(5.526646568697, abs=0.025)
@@ -113,6 +115,7 @@ def test_whole_scores_keep_the_digits_that_a_float_would_lose():
     assert (choose(jnp.array([2**30, 2**30 + 1]), jax.random.split(KEY, 50)) == 1).all()
 
 
+@pytest.mark.slow
 def test_a_runs_regrets_are_rounded_alike_in_narrow_and_wide_blocks():
     problem = policies.ucb(), arms.Bernoulli(np.linspace(0.11, 0.83, 11)), KEY, 60
     narrow, wide = (klx.simulate(*problem, runs, at=[]) for runs in (32, 4096))
@@ -122,6 +125,7 @@ def test_a_runs_regrets_are_rounded_alike_in_narrow_and_wide_blocks():
     np.testing.assert_allclose(wide.regret, truth, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_depends_on_its_number_alone():
     out = few()
     chex.assert_trees_all_equal(out, few())
@@ -207,6 +211,7 @@ def test_a_nan_index_is_an_error_that_the_trace_explains(unoptimised):
         lambda c: policies.index(lambda mean, n: mean + c / n),
     ],
 )
+@pytest.mark.slow
 def test_a_gradient_that_would_be_zero_raises(engine, policy_of):
     with pytest.raises(klx.InputError, match="expected_regret"):
         jax.grad(lambda c: engine(policy_of(c), TWO, horizon=20).mean_regret[-1])(1.0)
@@ -227,6 +232,7 @@ def test_default_times_and_printing(unoptimised):
     assert repr(out).startswith("Result of 16 runs") and len(repr(out).splitlines()) == 8
 
 
+@pytest.mark.slow
 def test_real_rewards_do_not_drift_in_float32():
     constant = arms.Discrete([0.1, 0.05], [[1, 0], [0, 1]])
     for engine in ("one-solve", "plain"):
@@ -236,6 +242,7 @@ def test_real_rewards_do_not_drift_in_float32():
         assert out.realised_regret[0, 0] == pytest.approx(float(out.regret[0, 0]), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_hundred_arms():
     means = np.linspace(0.1, 0.9, 100)
     out = few(problem=arms.Bernoulli(means), horizon=3000, runs=32)

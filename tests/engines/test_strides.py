@@ -55,6 +55,7 @@ def compare(policy, problem, runs=1024, horizon=2500, pace=EAGER):
 
 
 @pytest.mark.parametrize("x64", [False, slow(True)])
+@pytest.mark.slow
 def test_same_pulls_on_bernoulli_arms_whatever_g_and_the_means(x64):
     cases = [(shape, MEANS[0]) for shape in SHAPES] + [(SHAPES[0], means) for means in MEANS[1:]]
     with jax.enable_x64(x64):
@@ -153,6 +154,7 @@ KL = {
 
 
 @pytest.mark.parametrize("family", KL, ids=lambda family: type(family).__name__)
+@pytest.mark.slow
 def test_a_leader_at_its_floor_still_leads_at_the_end_of_its_window(family):
     rng, count = np.random.default_rng(1), 128
     pulls = np.exp(rng.uniform(0, [[12], [6]], (2, count))).astype(np.int32) + 1

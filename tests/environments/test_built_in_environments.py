@@ -62,6 +62,7 @@ TRIVIAL = [
         *(slow(policies.thompson(), case) for case in TRIVIAL[2::2]),
     ],
 )
+@pytest.mark.slow
 def test_a_trivial_setting_gives_the_plain_runs(policy, case):
     plain, same = (klx.simulate(*pair, KEY, 60, 64) for pair in ((policy, TWO), case(policy)))
     assert_array_equal(plain.pulls, same.pulls)

@@ -34,6 +34,7 @@ class Taxed(Environment):
 
 
 @pytest.mark.parametrize("arms", [TWO, slow(klx.arms.BernoulliPrior(2))], ids=["fixed", "prior"])
+@pytest.mark.slow
 def test_feedback_that_has_not_arrived_changes_nothing(arms):
     plain, padded = (klx.simulate(POLICY, x, KEY, 30, 64) for x in (arms, Padded(arms)))
     assert_array_equal(plain.pulls, padded.pulls)
@@ -44,6 +45,7 @@ def test_feedback_that_has_not_arrived_changes_nothing(arms):
     assert_array_equal(second.pulls[-1], plain.pulls[5, -1])
 
 
+@pytest.mark.slow
 def test_a_sweep_varies_an_environment_and_fails_a_regret_that_it_cannot_hold():
     spec = {"arms": lambda tax: Taxed(TWO, tax), "policy": "ucb", "horizon": 30, "runs": 64}
     with pytest.warns(UserWarning, match="no result"):
@@ -53,6 +55,7 @@ def test_a_sweep_varies_an_environment_and_fails_a_regret_that_it_cannot_hold():
     assert "largest_gap" in result.problem[0, -1].item()
 
 
+@pytest.mark.slow
 def test_paired_slopes_see_the_environment():
     slopes = [klx.sensitivity.regret_slopes(POLICY, Taxed(TWO, x), KEY, 30, 64) for x in (1, 3)]
     plain, taxed = (float(found.slope.constants["c"]) for found in slopes)

@@ -182,6 +182,7 @@ def test_the_ends_of_the_ranges(name):
 
 @every_family
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_infinite_slopes_give_no_nan(name):
     family = FAMILIES[name][0]
     means = jnp.array([x for x in (*family.mean_range, 0.25) if math.isfinite(x)], float)
@@ -206,6 +207,7 @@ def test_infinite_slopes_give_no_nan(name):
 
 @every_family
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_two_orders_of_derivative(name, float64):
     family, kl, _ = FAMILIES[name]
     point = jnp.array([0.3, 0.2])
@@ -245,6 +247,7 @@ def test_two_orders_of_derivative(name, float64):
         ("gaussian", lambda x: 2 * x**2, (-math.inf, math.inf)),
     ],
 )
+@pytest.mark.slow
 def test_family_from_a_log_partition(name, b, interval, float64, request):
     made, (known, kl, _) = f.LogPartition(b, interval), FAMILIES[name]
     means, radii = grid([1e-3, 0.2, 0.5, 0.99], np.float64)

@@ -28,6 +28,7 @@ def folder(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_each_figure_is_three_files(folder):
     names = ("ucb-in-action", "kl-bound", "pinsker", "simplex")
     expected = {f"{name}.{kind}" for name in names for kind in ("png", "pdf", "csv")}

@@ -64,6 +64,7 @@ def round_robin_by_enumeration(means, seen_after, cap):
         slow(MultiplePlays(TWO, 2), (0.8, 0.3), lambda t: t // 2 * 2),
     ],
 )
+@pytest.mark.slow
 def test_round_robin_stops_as_enumeration_says(instance, means, seen_after):
     mean, wrong, capped = round_robin_by_enumeration(means, seen_after, 60)
     given = identification.round_robin("log(9)"), instance, KEY, 0.1, 40_000

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 SMALL = ["--policy", "UCRL2", "--horizon", "3e3", "--runs", "3"]
 
 
+@pytest.mark.slow
 def test_json_from_a_file_is_what_the_library_gives(tmp_path, capsys):
     world = mdp.riverswim()
     np.savez(tmp_path / "river.npz", Transitions=world.transitions, rewards=world.rewards, start=0)

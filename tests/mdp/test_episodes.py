@@ -17,6 +17,7 @@ def play(learner, world, horizon, runs=RUNS, **options):
     return mdp.simulate(learner, world, KEY, horizon, runs, at=at, **options)
 
 
+@pytest.mark.slow
 def test_kl_ucrl_beats_ucrl2():
     world, horizon = mdp.riverswim(), 10**6
     kl, l1 = (play(learner, world, horizon) for learner in (mdp.kl_ucrl(), mdp.ucrl2()))

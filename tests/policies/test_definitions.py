@@ -98,6 +98,7 @@ def test_a_formula_that_sums_over_the_arms_plays_ada_ucb():
     assert_same_runs(policy, definitions.ada_ucb)
 
 
+@pytest.mark.slow
 def test_thompson():
     klx.check_policy(policies.thompson())
     rng, runs, horizon = np.random.default_rng(0), 3200, 60
@@ -115,6 +116,7 @@ def test_thompson():
 @pytest.mark.parametrize(
     "family", [families.Gaussian(4), families.Poisson(), families.Exponential()], ids=repr
 )
+@pytest.mark.slow
 def test_thompson_in_other_families(family):
     policy, draws = policies.thompson(family), 100_000
     history = [(0, 2.0), (1, 0.5), (2, 3.0), (1, 4.0), (2, 1.0), (2, 4.5), (2, 2.0)]

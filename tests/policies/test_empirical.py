@@ -72,6 +72,7 @@ def test_indices_and_choices_are_those_of_the_definition(name):
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_conformance(name):
     klx.check_policy(getattr(policies, name)(), ARMS)
 

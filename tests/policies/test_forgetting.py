@@ -167,6 +167,7 @@ ENVIRONMENTS = {
 
 
 @pytest.mark.parametrize("name", ["plays", *map(slow, list(ENVIRONMENTS)[1:])])
+@pytest.mark.slow
 def test_forgetting_nothing_is_the_plain_policy(name):
     plain, *others = (
         klx.simulate(policy, ENVIRONMENTS[name], KEY, 500, 32, at=[]).pulls

@@ -44,6 +44,7 @@ def play(policy, state, steps):
 
 
 @pytest.mark.parametrize("name", [x if x in COMMON else slow(x) for x in EVERY])
+@pytest.mark.slow
 def test_a_thousand_steps_compile_and_keep_nothing(name, compilations, unoptimised):
     policy = EVERY[name]()
     state = play(policy, policy.init(3, 2000), range(4))

@@ -185,6 +185,7 @@ PRIORS = [
 
 
 @pytest.mark.parametrize(("family", "prior"), PRIORS)
+@pytest.mark.slow
 def test_a_prior_gives_its_posterior_and_no_first_pull(family, prior, unoptimised):
     law, policy = posterior(family, *prior), policies.thompson(family, prior)
     assert_chooses_like(policy, after(policy, COINS), law.rvs((DRAWS, 3), random_state=0))

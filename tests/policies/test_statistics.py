@@ -14,6 +14,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize("runs", [2, 64])
+@pytest.mark.slow
 def test_each_arm_has_its_own_variance(runs, unoptimised):
     problem, variances = arms.Gaussian([1, 0], [9, 1]), jnp.array([9.0, 1.0])
 

@@ -89,6 +89,7 @@ def test_its_variables_are_the_means_of_its_numbers(result):
     assert (result.missed.sel(gap=0.0625) == 0).all()
 
 
+@pytest.mark.slow
 def test_it_goes_on_and_grows_but_not_with_other_code_or_keys(result):
     def stop(_):
         raise KeyboardInterrupt

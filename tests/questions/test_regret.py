@@ -53,6 +53,7 @@ def in_a_folder(tmp_path, monkeypatch):
     Path("mine.py").write_text(MINE)
 
 
+@pytest.mark.slow
 def test_a_regret_that_equals_a_threshold_does_not_exceed_it():
     spec = {"arms": "bernoulli:0.8,0.7", "horizon": 30, "runs": 4096}
     spec |= {"thresholds": [0.45, 0.5, 0.55, 1.0, 1.05]}
@@ -64,6 +65,7 @@ def test_a_regret_that_equals_a_threshold_does_not_exceed_it():
 
 
 @pytest.mark.parametrize("b", [1e4, 1e9])
+@pytest.mark.slow
 def test_a_prior_whose_gaps_are_tiny_has_its_mean_and_its_quantiles(b):
     prior, policy = klx.arms.BetaPrior(2, a=1, b=b), klx.policies.ucb()
     cell = klx.sweep(
@@ -84,6 +86,7 @@ class Shifted(klx.environments.Environment):
         return account._replace(regret=account.regret + self.shift)
 
 
+@pytest.mark.slow
 def test_negative_regret_is_summed_as_it_is():
     def arms(shift):
         return Shifted(klx.arms.Bernoulli([1, 1]), shift)
@@ -111,6 +114,7 @@ def test_exact_is_swept_resumed_and_ranked(capsys):
     assert execute(["show", "a.nc", "--plot", "a.svg"]) == 0
 
 
+@pytest.mark.slow
 def test_a_measure_finds_the_bias_of_a_greedy_policys_means(capsys):
     biases = []
     for first, second, third, tie in itertools.product((0, 1), repeat=4):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jax
+import pytest
 
 import klx
 from klx.specs.recipes import Reader
@@ -60,6 +61,7 @@ def table():
     return "\n".join([*lines, "", *(f"{i}. {reason}" for i, reason in enumerate(reasons, 1))])
 
 
+@pytest.mark.slow
 def test_the_manual_has_the_table_of_what_is_served():
     made = table()
     assert made + "\n\n" in PAGE.read_text("utf-8") + "\n", f"the page should hold\n\n{made}"

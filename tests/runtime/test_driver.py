@@ -61,6 +61,7 @@ def test_workers_share_the_cores_and_learn_when_they_are_abandoned():
 
 
 @pytest.mark.parametrize("brief", [0, 10**6])
+@pytest.mark.slow
 def test_a_function_that_closes_over_a_tracer(brief, unoptimised, monkeypatch):
     monkeypatch.setattr("klx.engines.rounds._BRIEF", brief)
 

@@ -140,6 +140,7 @@ def test_the_advice_after_tuning_plays_the_tuned_policy(policy, tmp_path, capsys
 
 
 @pytest.mark.parametrize("policy", ["moss:c=4", slow("mine.py:bonus")])
+@pytest.mark.slow
 def test_any_setting_is_tuned_on_instances_of_two_sizes(klx, policy, unoptimised):
     Path("mine.py").write_text(
         "import klx\n"

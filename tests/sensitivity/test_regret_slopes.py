@@ -42,6 +42,7 @@ def exact(values, horizon):
 
 # The secants over c = 0.9 to 1.1 at T = 200, by exact enumeration.
 @pytest.mark.parametrize(("arms", "secant"), [(TWO, 0.791), slow(PRIOR, 1.584)])
+@pytest.mark.slow
 def test_one_constant_has_the_exact_secant(arms, secant):
     out = regret_slopes(klx.policies.kl_ucb(c_log_t(1.0)), arms, KEY, 200, 50_000)
     assert vector((out.low, out.high)) == pytest.approx([0.9, 1.1])
@@ -80,6 +81,7 @@ def test_reported_errors_match_the_spread_over_seeds():
 
 
 @small
+@pytest.mark.slow
 def test_the_value_is_the_simulation_and_the_gradient_is_its_secant():
     def simulated(c):
         """The weighted mean of 256 plain runs and 256 unlucky ones, by hand."""
@@ -196,6 +198,7 @@ def test_a_constant_of_g_keeps_to_its_range_even_if_its_half_width_is_given():
 
 @small
 @pytest.mark.parametrize(("epsilon", "low", "high"), [(0.0, 0.0, 0.1), slow(1.0, 0.9, 1.0)])
+@pytest.mark.slow
 def test_the_slope_at_an_end_of_a_range_is_the_exact_secant_inside_it(epsilon, low, high):
     greedy, arms = klx.policies.epsilon_greedy, klx.arms.Bernoulli([0.9, 0.5])
     found = regret_slopes(greedy(epsilon), arms, KEY, 60, 40_000)
@@ -222,6 +225,7 @@ def bonus(c):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_slope_in_any_number_is_the_secant_of_exact(make, value, unoptimised):
     def slope(key):
         return jax.grad(lambda x: klx.expected_regret(make(x), WIDE, key, 30, 4096))(value)

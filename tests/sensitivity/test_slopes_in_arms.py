@@ -17,6 +17,7 @@ TWO = klx.arms.Bernoulli([0.7, 0.5])
 GREEDY = policies.index(lambda mean: mean)
 
 
+@pytest.mark.slow
 def test_the_slopes_in_the_means_are_the_exact_ones():
     truth = np.array([1.271240, -2.882676])
     out = regret_slopes(policies.kl_ucb(), TWO, KEY, 50, RUNS, of="arms")
@@ -39,6 +40,7 @@ def greedy_regret(law, first, second):
         slow(klx.arms.Exponential([2, 1]), lambda mean: stats.expon(scale=mean)),
     ],
 )
+@pytest.mark.slow
 def test_slopes_in_other_families(arms, law, unoptimised):
     out = regret_slopes(GREEDY, arms, KEY, 3, 200_000, of="arms")
     steps = 1e-3 * np.eye(2)
@@ -63,6 +65,7 @@ def test_one_gradient_has_the_means_and_the_policy(unoptimised):
     assert in_c == pytest.approx(float(loss(TWO.means, 2.2) - loss(TWO.means, 1.8)) / 0.4, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_mean_at_the_end_of_its_range_is_refused():
     with pytest.raises(klx.InputError, match="strictly inside"):
         regret_slopes(policies.ucb(), klx.arms.Bernoulli([1, 0.5]), KEY, 5, 8, of="arms")
@@ -73,11 +76,13 @@ def test_tied_best_arms_have_no_slope():
         regret_slopes(klx.policies.ucb(), klx.arms.Bernoulli([0.5, 0.5]), KEY, 20, 8, of="arms")
 
 
+@pytest.mark.slow
 def test_a_reward_too_rare_to_be_met_is_refused():
     with pytest.raises(klx.InputError, match="play more runs"):
         regret_slopes(policies.kl_ucb(), klx.arms.Bernoulli([0.5, 1e-6]), KEY, 3, RUNS, of="arms")
 
 
+@pytest.mark.slow
 def test_a_rare_reward_that_is_met_has_its_part_of_the_slope():
     # In three rounds the regret is (p - q) (1 + (1 + q - p) / 2), whose slope in q is p - q - 3/2.
     out = regret_slopes(policies.kl_ucb(), klx.arms.Bernoulli([0.5, 1e-3]), KEY, 3, RUNS, of="arms")

@@ -123,6 +123,7 @@ class Bounded(Bonus):
     ],
     ids=["epsilon", "any sign", "bounded", "NaN below 0", "no effect below 0"],
 )
+@pytest.mark.slow
 def test_a_tuned_number_stays_in_its_range_and_crosses_zero_if_that_does(policy, least, most):
     is_own = isinstance(policy, Bonus)
     arms = klx.arms.Gaussian([1, 0]) if is_own else klx.arms.Bernoulli([1, 0.25])
@@ -149,6 +150,7 @@ def test_the_search_finds_the_top_of_an_exact_grid():
     ("arms", "gap"),
     [(klx.arms.Gaussian([5, 4, 2]), 3), (klx.arms.Discrete([-1, 0, 3], np.eye(3)), 4)],
 )
+@pytest.mark.slow
 def test_a_policy_that_never_learns_is_worst_at_the_widest_gaps(arms, gap):
     found = worst_case(klx.policies.index(lambda n: -n), arms, KEY, 6, runs=16)
     assert found.regret == pytest.approx(4 * gap)

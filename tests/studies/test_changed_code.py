@@ -67,6 +67,7 @@ def spec_with(tmp_path, unoptimised):
 
 
 @pytest.mark.parametrize("kind", ["a helper's array", *map(slow, list(CODE)[1:])])
+@pytest.mark.slow
 def test_a_result_is_reused_only_for_the_same_code(kind, spec_with, tmp_path):
     out = tmp_path / "result.nc"
     first = klx.sweep(spec_with(kind, 1.0), out)

@@ -105,6 +105,7 @@ def all_chunks(study, shape):
 
 
 @pytest.mark.parametrize(("platform", "add"), [("cuda", add_up), ("tpu", add_up_unlucky)])
+@pytest.mark.slow
 def test_the_kernels_lower_for_accelerators(platform, add, spec, monkeypatch):
     study = Study(read_spec({**spec, "runs": 100_000}))
     shape = plan.shapes_for(study, platform, devices=1)[0]

@@ -59,6 +59,7 @@ def real_runs(monkeypatch):
     monkeypatch.setattr(Regret, "play", staticmethod(PLAY))
 
 
+@pytest.mark.slow
 def test_each_instance_has_the_runs_of_mean_regret(played, real_runs):
     result = klx.sweep(TABLE)
     assert result.regret.dims == ("policy", "instance", "k", "gap", "time")
@@ -130,11 +131,13 @@ def test_a_new_policy_plays_only_itself_and_the_baseline(tmp_path, played):
         ({"horizon": [30, 40]}, {30, 40}),  # The time 30 was not kept.
     ],
 )
+@pytest.mark.slow
 def test_what_the_saved_sums_cannot_give_is_played_again(more, horizons, tmp_path, played):
     first = {"arms": "bernoulli:0.9,0.5", "policy": ["ucb"], "horizon": [40], "runs": 32}
     assert {cell[1] for cell in assert_grows(first, first | more, tmp_path, played)} == horizons
 
 
+@pytest.mark.slow
 def test_runs_in_a_bin_that_is_split_are_played_again(tmp_path, played):
     first = SMALL | {"arms": {"close": "bernoulli:0.5,0.5", "needle": NEEDLE}}
     second = first | {"grid": {"k": [2], "gap": [0.25, 0.01]}}
@@ -142,6 +145,7 @@ def test_runs_in_a_bin_that_is_split_are_played_again(tmp_path, played):
     assert {(name, gap) for name, _, gap, _ in cells} == {("close", 0.25), ("needle", 0.01)}
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_grows_and_a_stopped_growth_goes_on(tmp_path, played, monkeypatch):
     def stop(_):
         raise KeyboardInterrupt
@@ -165,6 +169,7 @@ def test_a_stopped_sweep_grows_and_a_stopped_growth_goes_on(tmp_path, played, mo
         ({"policy": ["ucb", "ucb1"], "seed": 1}, "seed"),
     ],
 )
+@pytest.mark.slow
 def test_growth_that_would_lose_or_change_a_cell_is_refused(change, cause, tmp_path):
     klx.sweep(SMALL, tmp_path / "a.nc")
     with pytest.raises(klx.InputError, match=f"differs in its {cause}"):

@@ -43,6 +43,7 @@ def test_every_variable_opens_as_it_was_saved(path):
 
 
 @pytest.mark.parametrize("name", ["own-policy", *map(slow, ["indices", "rewards", "leaps"])])
+@pytest.mark.slow
 def test_runs_are_added_to_a_released_result(name):
     spec = spec_of(name)
     assert_same(klx.load(f"{name}.nc"), klx.sweep(spec))

@@ -98,6 +98,7 @@ def assert_finished(out, unbroken):
         pytest.param("os.rename", ".npz", 3, signal.SIGTERM, id="pre-empted"),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_process_goes_on(
     event, suffix, count, number, start, spec_file, out, unbroken, played
 ):
@@ -141,6 +142,7 @@ def test_unlucky_runs_go_on_from_where_they_were_stopped(spec, out, unbroken, mo
 
 
 @pytest.mark.parametrize("fails", [3, "result"])
+@pytest.mark.slow
 def test_a_full_disk_is_one_line_and_loses_nothing(
     fails, spec_file, out, unbroken, monkeypatch, capsys
 ):
@@ -173,6 +175,7 @@ def flip_a_bit(data):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda data: data[:-30], lambda data: b""])
+@pytest.mark.slow
 def test_a_damaged_part_is_played_again(damage, spec, out, unbroken):
     interrupt(spec, out)
     victim = parts(out)[1]
@@ -219,6 +222,7 @@ CHANGES = [
 
 
 @pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.slow
 def test_a_changed_spec_is_never_mixed_in(finished, spec, out, unbroken):
     sweep(spec, out) if finished else interrupt(spec, out)
     for what, change in CHANGES:
@@ -228,6 +232,7 @@ def test_a_changed_spec_is_never_mixed_in(finished, spec, out, unbroken):
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_overwrite_replaces_only_when_the_new_result_is_whole(spec, out, unbroken):
     other = sweep({**spec, "seed": 5}, out)
     with pytest.raises(KeyboardInterrupt):
@@ -260,6 +265,7 @@ def test_a_second_process_is_refused(spec_file, out, unbroken, start):
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+@pytest.mark.slow
 def test_a_file_system_with_no_locks_goes_on(number, spec, out, unbroken, monkeypatch):
     def no_locks(*_):
         raise OSError(number, os.strerror(number))
@@ -272,6 +278,7 @@ def test_a_file_system_with_no_locks_goes_on(number, spec, out, unbroken, monkey
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_the_work_of_another_version_is_checked_and_never_mixed_in(
     spec, out, unbroken, played, monkeypatch
 ):

@@ -48,6 +48,7 @@ def shape_of(**changes):
     ],
     ids=["bernoulli", "gaussian"],
 )
+@pytest.mark.slow
 def test_each_cell_has_the_pulls_of_the_plain_loop(text, make, any_size):
     assert shape_of(arms=text, policy="ucb").table
     result = klx.sweep(SPEC | {"arms": text, "policy": "ucb"})

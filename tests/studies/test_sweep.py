@@ -152,6 +152,7 @@ def test_a_policy_that_ignores_the_grid_is_played_once(spec, monkeypatch):
     assert speeds[-1].seconds_left == 0
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_runs():
     spec = {"arms": "bernoulli:0.9,0.8", "policy": {"p": Stubborn(3.0)}, "horizon": 4}
 
@@ -177,6 +178,7 @@ def test_a_name_that_sets_both_the_arms_and_a_policy_is_in_its_label(spec):
     assert set(by_policy(cells, result, but="c")) == {"blind", "told (told the arms' gap)"}
 
 
+@pytest.mark.slow
 def test_own_objects_and_functions_of_the_grid():
     result = sweep(
         {
@@ -215,6 +217,7 @@ def test_bad_cells_are_named_and_cost_no_others():
         sweep({**spec, "grid": {"end": [50], "gap": [0.75]}})
 
 
+@pytest.mark.slow
 def test_runs_that_lock_on_are_counted_and_named(spec):
     result = sweep({**spec, "grid": {"c": [0.3, 1.0], "gap": [0.3]}, "horizon": 5000, "runs": 200})
     question = klx.questions.question_of(result)

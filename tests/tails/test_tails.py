@@ -44,7 +44,6 @@ def test_the_exact_chances_of_kl_ucb_and_of_ucb():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_intervals_hold_the_truth_over_many_seeds():
     found = [klx.tail(*CAUTIOUS, jax.random.key(x), 120, 20_000, [17.8, 41.4]) for x in range(20)]
     errors = np.array([(x.chance - [1.657860e-4, 2.495618e-8]) / x.stderr for x in found])
@@ -108,6 +107,7 @@ def test_every_law_is_tilted_rightly(instance, truth, unoptimised):
     assert_meets(klx.tail(GREEDY, instance, KEY, 3, 20_000, 1.5 * np.ptp(instance.means)), truth)
 
 
+@pytest.mark.slow
 def test_a_chance_that_was_not_reached_is_not_zero():
     with pytest.warns(UserWarning, match="too few runs had a regret above 47.7"):
         found = klx.tail(*CAUTIOUS, KEY, 120, 20_000, [47.7, 48])
@@ -222,6 +222,7 @@ def either(key):
         ),
     ],
 )
+@pytest.mark.slow
 def test_environments_and_priors_agree_with_enumeration(
     make, cases, seen_after, epsilon, level, unoptimised
 ):

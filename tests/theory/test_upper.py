@@ -64,6 +64,7 @@ def test_kl_ucb():
     [(THREE, bernoulli_kl, 0.25, 1), (arms.Exponential([3, 0.5, 0.5]), exponential_kl, 9, 2.5)],
     ids=["Bernoulli", "exponential"],
 )
+@pytest.mark.slow
 def test_kl_ucb_plus_plus(instance, kl, variance, span):
     (best, other, _), x = instance.means, TIMES / 3
     delta = (best - other) / 4

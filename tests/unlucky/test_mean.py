@@ -43,6 +43,7 @@ def test_it_agrees_with_exact(arms, horizon, constants):
         assert_errors_hold(truth, with_c(c), arms, horizon)
 
 
+@pytest.mark.slow
 def test_pulls_agree_with_the_regret_and_plain_runs_are_those_of_simulate():
     problem = with_c(0.2), Bernoulli([0.99, 0.3]), KEY, 200, 512, []
     found = klx.mean_regret(*problem)
@@ -90,6 +91,7 @@ def test_a_starved_best_arm_is_counted_and_named():
         slow(MultiplePlays(Bernoulli([0.9, 0.8, 0.8, 0.3]), 2)),
     ],
 )
+@pytest.mark.slow
 def test_unlucky_runs_weigh_as_much_as_the_plain_runs_that_are_left_out(arms):
     runs = 20_000
     run_ids = np.r_[np.arange(runs), FIRST_UNLUCKY + np.arange(runs)].astype(np.int32)

@@ -121,6 +121,7 @@ def test_from_python_and_a_spec(read, name, settings, expected, note, tmp_path, 
 
 
 @pytest.mark.parametrize(("name", "settings", "expected", "note"), CASES)
+@pytest.mark.slow
 def test_from_the_command(name, settings, expected, note, capsys, unoptimised, monkeypatch):
     # The bound would compile again for each table.
     monkeypatch.setattr(lower, "named_bound", lambda arms: None)

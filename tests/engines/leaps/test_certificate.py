@@ -62,6 +62,7 @@ def leads_after(policy, pulls, totals, more, reward):
     [(Bernoulli(), 1), (Gaussian(0.5), 1), (Poisson(), 50), (Exponential(), 50)],
     ids=lambda value: type(value).__name__,
 )
+@pytest.mark.slow
 def test_zero_rewards_never_change_a_certified_leader(family, top):
     rng = np.random.default_rng(0)
     for setting in SETTINGS:

@@ -69,6 +69,7 @@ def assert_alike(first, second):
         *(("log t", None, means) for means in [(0.5, 0.5), (0.99, 0.95), (0.05, 0.15), (1, 1)]),
     ],
 )
+@pytest.mark.slow
 def test_the_exact_law_at_small_horizons(name, family, means):
     policy, arms, runs = policy_of(name, family), Bernoulli(means), 4000
     truth = klx.exact(policy, arms, 50, at=[0, 1, 2, 3, 7, 20])
@@ -105,6 +106,7 @@ def test_the_law_of_rounds_at_a_hundred_thousand(name, family, arms):
 @pytest.mark.parametrize(
     "arms", [Bernoulli([0.9, 0.1]), slow(Poisson([3, 0.1])), Exponential([5, 1, 1])]
 )
+@pytest.mark.slow
 def test_rewards_add_up_to_their_normal_law(arms):
     """Stopping at the wrong failure, or a bias of one part in a million, would show here."""
     out = klx.leap(policy_of("plus plus", arms.family), arms, KEY, 10**12, 96, at=[10**4, 10**8])
