@@ -408,10 +408,8 @@ class _PolicyMaker:
         given = self.arguments.build(values)
         family, ends = self._adaptations(given, arms)
         notes = ["rewards rescaled from [{:g}, {:g}]".format(*ends)] if ends else []
-        if family:
-            with_family, without = self._make(given | {"family": family}), self._make(given)
-            if not are_equal(*(suited(x, laws_in(arms)[0]) for x in (with_family, without))):
-                notes.append(f"family={catalogue.family_as_text(family)}")
+        if family and self._needs(family, given, laws_in(arms)[0]):
+            notes.append(f"family={catalogue.family_as_text(family)}")
         return "; ".join(notes)
 
     def numbers(self, values: Values) -> dict[str, Floats]:
@@ -424,6 +422,14 @@ class _PolicyMaker:
             for name, value in given.items()
             if isinstance(value, float | list) and name not in whole
         }
+
+    def _needs(self, family: Family, given: Mapping[str, Any], arms: Arms) -> bool:
+        """Say whether the policy would be another, or be refused, without this family."""
+        try:
+            without = suited(self._make(given), arms)
+        except InputError:
+            return True
+        return not are_equal(suited(self._make({**given, "family": family}), arms), without)
 
     def _make(self, given: Mapping[str, Any]) -> AnyPolicy:
         parameters = catalogue.settings_of(self.factory)

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import klx
 from klx import sweep
@@ -42,6 +41,9 @@ def test_leaps_beside_rounds_agree_with_leap_and_are_unpaired():
     assert_allclose(far.difference_stderr[1], np.hypot(*far.stderr.values))
     policy = klx.policies.kl_ucb(klx.formula("c*log(t)", c=2))
     alone = klx.leap(policy, klx.arms.Bernoulli([0.9, 0.1]), jax.random.key(0), 10**10, 40, [100])
-    assert_allclose(far.pulls[1], alone.pulls.mean(0), rtol=1e-15)
-    assert_allclose(far.regret[1], alone.regret.mean(0), rtol=1e-6)
-    assert_allclose(far.stderr[1], stats.sem(alone.regret), rtol=1e-6)
+    assert_allclose(far.plain_regret[1], alone.regret.mean(0), rtol=1e-6)
+    mean = klx.mean_regret(
+        policy, klx.arms.Bernoulli([0.9, 0.1]), jax.random.key(0), 10**10, 40, [100]
+    )
+    assert_allclose(far.pulls[1], mean.mean_pulls, rtol=1e-7)
+    assert_allclose((far.regret[1], far.stderr[1]), (mean.mean_regret, mean.stderr), rtol=1e-5)

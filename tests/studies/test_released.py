@@ -92,8 +92,8 @@ def test_code_that_changed_since_the_release_is_refused_by_name():
 def test_a_released_result_grows():
     old = klx.load("indices.nc")
     new = klx.sweep(spec_of("indices", g={"added": "log(t)"}), "indices.nc")
-    for name in ("regret", "stderr", "difference_stderr", "pulls", "histogram"):
-        assert_allclose(new[name].sel(policy=old.policy), old[name], 1e-14)
+    assert_same(old, new.sel(policy=old.policy))
+    assert_same(new, klx.sweep(spec_of("indices", g={"added": "log(t)"})))
     assert new.final_regret.notnull().all()
 
 
@@ -102,7 +102,7 @@ def test_a_released_result_grows():
 def test_the_work_of_several_instances_goes_on(out):
     spec = spec_of("0.2.0/instances")
     resumed = klx.sweep(spec, f"0.2.0/{out}")
-    assert_same(resumed, klx.load(RELEASED / "0.2.0/instances.nc"))
+    assert_same(klx.load(RELEASED / "0.2.0/instances.nc"), resumed)
     xarray.testing.assert_identical(klx.load(f"0.2.0/{out}"), resumed)
 
 
