@@ -58,9 +58,11 @@ class Runner:
         self.study, self.shape, self._platform = study, shape, devices[0].platform
         self._pool, self._runs = DevicePool(devices, shape.threads), runs
         numbers = study.played_cells().sum() * shape.runs * study.layout.values_per_run
-        self._target = self._platform, bool(numbers < _FEW_NUMBERS)
+        # A run's weight takes a draw for each block of rewards, and a block has 16 or more.
+        draws = len(study.points) * shape.runs * int(study.times[-1]) // 16
+        self._brief_luck = draws < _FEW_NUMBERS
         add = add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up
-        self._adder = adder(add, study.layout, *self._target)
+        self._adder = adder(add, study.layout, self._platform, bool(numbers < _FEW_NUMBERS))
         self._tilts, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
         self._player = player(study.question.play, self._platform, code)
         # A program runs where its key is, since its other arguments are NumPy's.
@@ -164,7 +166,7 @@ class Runner:
         def find() -> Luck:
             stacked = jax.tree.map(lambda *x: np.stack(x), *((x.arms, tilts(x)) for x in points))
             arguments = (*stacked, self._run_ids(jobs)), self._keys[place], horizon
-            program = luck_finder(not self.shape.tilted, *self._target)
+            program = luck_finder(not self.shape.tilted, self._platform, self._brief_luck)
             return self._pool.program(program, arguments, place)(*arguments)
 
         keys = ((point.key, job.first) for point, job in zip(points, jobs, strict=True))
