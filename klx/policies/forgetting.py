@@ -102,7 +102,7 @@ class _Forgetful(Policy):
     choice_chances = property(lambda self: offered(self.policy, "choice_chances") and self._chances)
     select_several = property(lambda self: offered(self.policy, "select_several") and self._several)
 
-    @live.compiled_when_live
+    @live.checked_chances
     def _chances(self, state: ForgetfulState) -> Array:
         chances = offered(self.policy, "choice_chances")(self._inner_state(state))
         return jnp.where(self._is_sound(state), certain_or(self._forced(state), chances), jnp.nan)
