@@ -54,6 +54,7 @@ def test_gamma(shape):
 
 
 @pytest.mark.parametrize("count", [4, 35])
+@pytest.mark.slow
 def test_many_gammas_are_independent(count):
     shapes = np.resize([1, 1, 2.5, 100], count)
     draws = np.asarray(_sample(sampling.gammas, 400_000 // count, jnp.asarray(shapes)), float)
@@ -91,6 +92,7 @@ def test_poisson(mean):
     assert abs(draws.mean() - mean) < 4 * np.sqrt(mean / DRAWS)
 
 
+@pytest.mark.slow
 def test_float64(float64):
     for mean in (3, 25):
         assert_law(sample(sampling.poisson, mean), stats.poisson(mean))

@@ -30,6 +30,7 @@ class Altered(Environment):
         return self.counts(super().account(world))
 
 
+@pytest.mark.slow
 def test_a_sound_environment_passes():
     klx.check_environment(Altered(Batched(Delayed(Cascade(TWO, 2), 3), 4)), 20)
 

@@ -38,6 +38,7 @@ class EpsilonGreedy(policies.Policy):
         return state[0].at[arm].add(1), state[1].at[arm].add(reward)
 
 
+@pytest.mark.slow
 def test_a_new_g():
     klx.check_policy(policies.kl_ucb(lambda t, n: jnp.sqrt(t / n)))
 
@@ -187,6 +188,7 @@ def test_indices_on_live_data(policy, rewards, expected, float64):
     assert index_after(policy, rewards, t=100) == pytest.approx(expected, rel=1e-13)
 
 
+@pytest.mark.slow
 def test_a_subclass_of_a_family_plays_its_own_bounds():
     state = policies.Statistics.of_coins([10, 40], [5, 24], 100)
     assert policies.kl_ucb().select(state, KEY) == 0

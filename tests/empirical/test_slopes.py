@@ -34,6 +34,7 @@ def packed(function, unseen=0):
     ],
     ids=["upper", "max_kl", "kinf"],
 )
+@pytest.mark.slow
 def test_first_and_second_derivatives(function, numbers):
     points = np.array([[*VALUES, *WEIGHTS, number] for number in numbers])
     step = 2e-7
@@ -71,6 +72,7 @@ def test_slopes_on_two_points_are_those_of_the_bernoulli_bound():
     np.testing.assert_allclose(in_radius, expected, rtol=1e-4, atol=1e-20)
 
 
+@pytest.mark.slow
 def test_slopes_are_finite_at_every_edge():
     laws = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1e6], [1e6, 1, 1]]
     weights, number = np.repeat(laws, 5, 0), np.tile([0, 1e-9, 0.5, 0.999, 200], len(laws))

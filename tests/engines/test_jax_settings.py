@@ -43,6 +43,7 @@ EAGER = ["upper", "edges", "gaussian", "slope", "kl-ucb", "simulate"]
 
 
 @pytest.mark.parametrize("name", [x if x in EAGER[:3] else slow(x) for x in CALLS])
+@pytest.mark.slow
 def test_debugging_flags_change_nothing(name, unoptimised):
     plain = CALLS[name]()
     eagerly = jax.disable_jit() if name in EAGER else contextlib.nullcontext()
@@ -134,6 +135,7 @@ def test_float64_on_a_tpu_is_refused(monkeypatch, float64):
         lambda: jax.threefry_partitionable(False),
     ],
 )
+@pytest.mark.slow
 def test_a_seed_gives_the_same_runs_whatever_the_generator(setting):
     truth = [jax.random.bits(jax.random.fold_in(KEY, run), (6,), jnp.uint32) for run in range(3)]
     with setting():

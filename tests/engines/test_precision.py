@@ -46,6 +46,7 @@ def test_a_g_that_dwarfs_bernoulli_means_is_refused_in_float32():
         assert klx.engines.problem.check_problem(policy, TWO, 10**6) == 10**6
 
 
+@pytest.mark.slow
 def test_what_overflows_float32_is_right_in_float64(float64):
     problem = arms.Bernoulli([0.6, 0.45])
     assert klx.exact(OVERFLOWING[0], problem, 80).mean_regret[-1] == pytest.approx(5.525, abs=5e-4)

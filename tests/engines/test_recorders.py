@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import pytest
 from scipy import stats
 
 import klx
@@ -24,6 +25,7 @@ class TimeToEarn(klx.Recorder):
         return account.pulls.sum()
 
 
+@pytest.mark.slow
 def test_the_time_is_negative_binomial_on_equal_arms():
     problem = klx.policies.ucb(), klx.arms.Bernoulli([0.25, 0.25]), jax.random.key(0)
     # No run comes near this horizon, so the call ends only because the recorder ends the runs.

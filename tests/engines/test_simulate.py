@@ -222,6 +222,7 @@ def test_a_gradient_in_the_means_raises():
         jax.grad(lambda mean: few(problem=arms.Bernoulli([mean, 0.5])).mean_regret[-1])(0.9)
 
 
+@pytest.mark.slow
 def test_default_times_and_printing(unoptimised):
     out = klx.simulate(scaled(), TWO, KEY, 300, 16)
     assert out.times[0] == 1 and out.times[-1] == 300 and (np.diff(out.times) > 0).all()

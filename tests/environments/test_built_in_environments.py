@@ -36,6 +36,7 @@ def built(arms, policy="ucb", **grid):
 
 
 @pytest.mark.parametrize(("setting", "pulls"), [("delay=3", 7.283072), slow("batch=5", 7.113287)])
+@pytest.mark.slow
 def test_late_rewards_have_the_enumerated_pulls(setting, pulls):
     policy, arms = built(f"bernoulli:0.9,0.6; {setting}", "kl-ucb")
     assert klx.exact(policy, arms, 40).mean_pulls[-1, 1] == pytest.approx(pulls, abs=1e-6)
@@ -71,6 +72,7 @@ def test_a_trivial_setting_gives_the_plain_runs(policy, case):
 
 
 @pytest.mark.parametrize("forgets", ["window=7", "discount=0.9"])
+@pytest.mark.slow
 def test_a_trace_has_the_indices_of_what_is_remembered(forgets):
     means = "gaussian:1,0,0.5 | 0,1,0.5; variance=0.25; changes=20; delay=2"
     run = jax.device_get(klx.trace(*built(means, f"ucb:{forgets}"), KEY, 50))
@@ -88,6 +90,7 @@ def test_a_trace_has_the_indices_of_what_is_remembered(forgets):
 
 
 @pytest.mark.parametrize("points", [8, slow(3)])
+@pytest.mark.slow
 def test_a_window_on_a_histogram_is_the_histogram_of_the_window(points):
     inner, rng = policies.empirical_imed(points), np.random.default_rng(0)
     arms, rewards = rng.integers(2, size=40), rng.choice([0, 0.1, 0.3, 0.7, 1], 40)
@@ -120,6 +123,7 @@ def test_the_glr_test_restarts_when_its_definition_does():
 
 
 @pytest.mark.parametrize("kind", [Cascade, slow(MultiplePlays)])
+@pytest.mark.slow
 def test_lists_are_the_largest_indices_and_cost_what_they_lack(kind):
     means = np.array([0.3, 0.6, 0.1, 0.5, 0.5])
     page = kind(Bernoulli(means), 3)
@@ -160,6 +164,7 @@ def test_a_grid_sweeps_a_delay_and_a_window():
     assert found == pytest.approx(klx.simulate(*own, KEY, 40, 32).mean_regret[-1].item(), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_command_reports_changes_and_bounds(capsys, tmp_path):
     flags = ["--policy", "ucb", "--horizon", "30", "--runs", "8", "--json"]
     picture = ["--plot", str(tmp_path / "a.svg")]
@@ -283,6 +288,7 @@ def test_means_that_never_change_are_a_warning():
         check_players(*built("bernoulli:1,0 | 0,1; changes=300"), 300)
 
 
+@pytest.mark.slow
 def test_a_traces_pulls_in_a_cascade_are_those_that_were_read():
     page = Cascade(Bernoulli([0.9, 0.6, 0.5]), 2)
     truth = klx.simulate(UCB, page, KEY, 8, 1, range(1, 9)).pulls[0]

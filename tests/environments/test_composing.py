@@ -83,6 +83,7 @@ def batch(size):
         slow(MultiplePlays(Batched(Delayed(THREE, 2), 3), 2), [delay(2), batch(3)]),
     ],
 )
+@pytest.mark.slow
 def test_a_reward_is_seen_once_it_has_passed_every_layer(environment, stages):
     arrivals = np.arange(1, ROUNDS + 1)
     for stage in stages:
@@ -114,6 +115,7 @@ class Heard(klx.Recorder):
         slow(Delayed(Delayed(TWO, mean_delay=3), mean_delay=3), 2),
     ],
 )
+@pytest.mark.slow
 def test_random_delays_have_their_law(environment, layers):
     kept = klx.record(Heard(), UCB, environment, KEY, 12, 4096, at=[1, 2, 5])
     arrived = stats.nbinom(layers, 0.25).cdf(np.arange(12))
@@ -129,6 +131,7 @@ def test_random_delays_have_their_law(environment, layers):
         slow(Swapped(TWO), Changing([TWO, Bernoulli([0.6, 0.9])], [500]), 24.06),
     ],
 )
+@pytest.mark.slow
 def test_a_users_environment_plays_as_the_built_in_one(own, built_in, regret):
     found, truth = (
         klx.simulate(klx.policies.kl_ucb(), x, KEY, 1000, 512, []) for x in (own, built_in)

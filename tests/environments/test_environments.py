@@ -106,6 +106,7 @@ class OneRoundLate(Environment):
         return super().account(world[0])
 
 
+@pytest.mark.slow
 def test_a_greedy_policy_that_hears_late():
     greedy, key = klx.policies.index(lambda mean: mean), jax.random.key(0)
     late = OneRoundLate(klx.arms.Bernoulli([0.7, 0.0]))

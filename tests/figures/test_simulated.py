@@ -142,6 +142,7 @@ def test_fresh_simulations_agree_with_the_committed_ones(name, place, column):
 
 
 @pytest.mark.parametrize("name", ["exponential-rewards", "exploration-functions", "optimality"])
+@pytest.mark.slow
 def test_the_other_figures_still_make_the_committed_tables(monkeypatch, name):
     """All but their simulations, which cost a compilation for each policy."""
 

@@ -56,6 +56,7 @@ def textbook_run(learner, world, run, horizon):
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_runs_are_those_of_a_step_by_step_loop():
     learner, world, horizon = mdp.kl_ucrl(scale=0.2), mdp.riverswim(), 5000
     out = play(learner, world, horizon)

@@ -74,6 +74,7 @@ def test_no_policy_is_left_out():
 @pytest.mark.parametrize(
     "name", [x if x in ("kl_ucb", "ucb_v", "imed") else slow(x) for x in INDEXED]
 )
+@pytest.mark.slow
 def test_index_policy(name):
     policy = getattr(policies, name)()
     klx.check_policy(policy)

@@ -59,6 +59,7 @@ CASES = [x if x == "empirical_kl_ucb" else slow(x) for x in RULES]
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_indices_and_choices_are_those_of_the_definition(name):
     settings, rule = RULES[name]
     rounds = jax.tree.map(np.asarray, klx.trace(getattr(policies, name)(**settings), ARMS, KEY, T))
@@ -149,6 +150,7 @@ def test_the_table_is_sized_to_the_arms():
 
 @pytest.mark.parametrize("name", ["empirical_kl_ucb", "kl_ucb_switch", "empirical_imed"])
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_a_bad_reward_stops_the_choice(name):
     policy = getattr(policies, name)(points=2)
     rewards = np.tile([0.5, 0.2], (4, 10))

@@ -112,6 +112,7 @@ def remembered(wrapper, kind):
 
 
 @pytest.mark.parametrize("name", [x if x in ("kl_ucb", "ucb_v") else slow(x) for x in CAN_FORGET])
+@pytest.mark.slow
 def test_forgetting_follows_the_model(name):
     has_points = name.startswith(("empirical", "npts", "kl_ucb_switch"))
     inner = getattr(policies, name)(**({"points": 5} if has_points else {}))

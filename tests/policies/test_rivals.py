@@ -61,6 +61,7 @@ def enumerated(chances, means, horizon):
     return regret
 
 
+@pytest.mark.slow
 def test_kl_ms_has_the_published_regret():
     assert klx.exact(policies.kl_ms(), TWO, 100).mean_regret[-1] == pytest.approx(
         3.367221, abs=1e-6
@@ -122,6 +123,7 @@ def test_tsallis_chances_are_solved_for_any_losses(float64):
 
 
 @pytest.mark.parametrize("points", [5, slow(3)])
+@pytest.mark.slow
 def test_npts_draws_dirichlet_means(points, unoptimised):
     rng, policy = np.random.default_rng(0), policies.npts(points)
     rewards = [[1] + [x for arm, x in GRADES if arm == own] for own in range(3)]

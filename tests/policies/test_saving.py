@@ -72,6 +72,7 @@ def test_a_state_of_version_1_goes_on_as_if_never_saved(name):
 
 
 @pytest.mark.parametrize("name", ["restart", slow("window"), slow("empirical_imed")])
+@pytest.mark.slow
 def test_a_state_goes_from_float32_to_float64(name, path):
     policy, state = POLICIES[name], fed(name)
     save_state(state, path)

@@ -22,6 +22,7 @@ class Contrary(KLUCB):
         return -super().indices(state)
 
 
+@pytest.mark.slow
 def test_a_subclass_plays_its_own_indices(unoptimised):
     certain = arms.Bernoulli([1, 0])
     assert klx.exact(Contrary(None, None), certain, 12).mean_pulls[-1].tolist() == [1, 11]

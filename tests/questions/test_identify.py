@@ -78,6 +78,7 @@ def test_a_spec_resumes_grows_and_is_shown(capsys):
     assert [report[key] for key in ("delta", "epsilon", "best", "max_draws")] == [0.01, 0, 1, 10**6]
 
 
+@pytest.mark.slow
 def test_the_quantiles_are_numbers_of_draws_that_the_runs_took(capsys):
     flags = "--arms bernoulli:1,1,0.7 --policy round-robin --epsilon 0.1 --runs 64 --out a.nc"
     assert execute(["identify", *flags.split()]) == 0

@@ -74,6 +74,7 @@ def result():
     return klx.load("whole.nc") if Path("whole.nc").exists() else klx.sweep("spec.toml", "whole.nc")
 
 
+@pytest.mark.slow
 def test_its_variables_are_the_means_of_its_numbers(result):
     def gaps(c):
         arms = klx.arms.Bernoulli([0.25, 0.5])

@@ -97,6 +97,7 @@ def test_negative_regret_is_summed_as_it_is():
     assert (result.problem == "").all()
 
 
+@pytest.mark.slow
 def test_exact_is_swept_resumed_and_ranked(capsys):
     spec = {"arms": "bernoulli:0.9,0.9-gap", "g": ["c*log(t)", "c*log(t); c=1"], "engine": "exact"}
     klx.sweep(spec | {"horizon": [12], "grid": {"c": [2], "gap": [0.4]}}, "a.nc")
@@ -161,6 +162,7 @@ class FirstFailure(klx.Recorder):
         return {"rounds": account.pulls.sum(), "undefined": jnp.nan}
 
 
+@pytest.mark.slow
 def test_a_measure_that_ends_its_runs_leaves_the_regret_whole():
     with pytest.warns(UserWarning, match="has no undefined: it was NaN"):
         cell = klx.sweep(MEASURED | {"measure": FirstFailure()}).isel(policy=0, time=-1)

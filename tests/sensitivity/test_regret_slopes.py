@@ -108,6 +108,7 @@ def test_the_value_is_the_simulation_and_the_gradient_is_its_secant():
 
 
 @small
+@pytest.mark.slow
 def test_only_what_is_differentiated_is_moved():
     def of_b(b):
         return loss(klx.formula(THREE.text, a=1.0, b=b, e=1.0), half_widths={"b": 0.5})

@@ -79,6 +79,7 @@ def test_a_result_is_reused_only_for_the_same_code(kind, spec_with, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["suited_to", slow("a callback")])
+@pytest.mark.slow
 def test_half_a_sweep_is_not_finished_by_other_code(kind, spec_with, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "SECONDS_BETWEEN_PARTS", (0, 0))
     out = tmp_path / "result.nc"

@@ -100,6 +100,7 @@ def assert_grows(first, second, tmp_path, played):
         ({"arms": {"new": "bernoulli:1,0", **SMALL["arms"]}}, {("new", 2, 0.25, "ucb")}),
     ],
 )
+@pytest.mark.slow
 def test_only_new_points_are_played(more, cells, tmp_path, played):
     assert assert_grows(SMALL, SMALL | more, tmp_path, played) == cells
 
@@ -113,6 +114,7 @@ def test_values_in_another_order_are_not_played_again(tmp_path, played):
     xarray.testing.assert_identical(again, klx.sweep(spec))
 
 
+@pytest.mark.slow
 def test_a_new_policy_plays_only_itself_and_the_baseline(tmp_path, played):
     first = {"arms": "bernoulli:0.9,0.5", "policy": ["ucb", "ucb1"], "horizon": 40, "runs": 32}
     second = first | {"arms": {"a": first["arms"]}, "grid": {"c": [1, 3]}}

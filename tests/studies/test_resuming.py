@@ -121,6 +121,7 @@ def test_a_killed_process_goes_on(
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_unlucky_runs_go_on_from_where_they_were_stopped(spec, out, unbroken, monkeypatch):
     counted, call = [], runner.Runner.__call__
     plain = unbroken.final_regret.size * unbroken.attrs["runs"] * 200
@@ -185,6 +186,7 @@ def test_a_damaged_part_is_played_again(damage, spec, out, unbroken):
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_a_part_that_is_there_twice_counts_once(spec, out, unbroken):
     interrupt(spec, out)
     part = parts(out)[0]
@@ -193,6 +195,7 @@ def test_a_part_that_is_there_twice_counts_once(spec, out, unbroken):
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_added_runs_give_one_longer_sweep(spec, out, unbroken, played):
     sweep({**spec, "runs": 1530}, out)
     interrupt(spec, out, chunks=2)
@@ -297,6 +300,7 @@ def test_the_work_of_another_version_is_checked_and_never_mixed_in(
     assert_finished(out, unbroken)
 
 
+@pytest.mark.slow
 def test_changed_code_and_data_are_changed_specs(tmp_path):
     from klx.studies.identity import identity
     from klx.studies.spec import read_spec

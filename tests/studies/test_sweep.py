@@ -195,6 +195,7 @@ def test_own_objects_and_functions_of_the_grid():
     assert (result.quantiles.sel(policy="m of them", m=0) == 0).all()
 
 
+@pytest.mark.slow
 def test_bad_cells_are_named_and_cost_no_others():
     spec = {
         "arms": "bernoulli:0.5,0.5-gap",
@@ -226,6 +227,7 @@ def test_runs_that_lock_on_are_counted_and_named(spec):
     assert not result.fragile.any() and result.unlucky_runs[0, 0] > result.unlucky_runs[0, 1]
 
 
+@pytest.mark.slow
 def test_a_plain_mean_says_so_and_warns_of_runs_that_lock_on(spec):
     same_twice = {"arms": "bernoulli:0.5,0.2|0.5,0.2", "g": "0.3 * log(t)", "runs": 200, "seed": 4}
     with pytest.warns(UserWarning, match=r"rests on a handful of runs.*add runs"):

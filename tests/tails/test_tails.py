@@ -25,6 +25,7 @@ def assert_meets(found, truth, most=0.1):
     assert (found.stderr < most * found.chance).all()
 
 
+@pytest.mark.slow
 def test_the_exact_chances_of_a_cautious_policy():
     found = klx.tail(*CAUTIOUS, KEY, 120, 100_000, 0.4 * np.array([44.5, 59.5, 79.5, 103.5]))
     assert_meets(found, [1.657860e-4, 5.254855e-6, 2.623556e-7, 2.495618e-8])
@@ -114,6 +115,7 @@ def test_a_chance_that_was_not_reached_is_not_zero():
     assert np.isnan([found.chance[0], found.stderr[0]]).all() and found.chance[1] == 0
 
 
+@pytest.mark.slow
 def test_a_chance_behind_few_runs_is_not_given(unoptimised):
     with pytest.warns(UserWarning, match="for its chance to be known"):
         found = klx.tail(GREEDY, arms.Bernoulli([0.9, 0.1]), KEY, 3, 100, 1)
@@ -128,6 +130,7 @@ def test_a_regret_at_the_level_is_not_above_it_though_the_means_are_float32():
     assert abs(found.chance[1] - truth) < 4 * found.stderr[1] < 0.1 and found.chance[0] <= 1
 
 
+@pytest.mark.slow
 def test_many_distinct_rewards_are_tilted_in_groups(unoptimised):
     values = np.linspace(0, 1, 100_000)
     chances = np.stack([values > 0.49, values < 0.51]) * 1.0

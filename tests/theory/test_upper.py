@@ -24,6 +24,7 @@ def assert_holds(bound, result):
     assert (pulls < bound).all() and (bound < TIMES[-1] / 2).all()
 
 
+@pytest.mark.slow
 def test_ucb_and_ucb1():
     bound = theory.ucb1_pulls(THREE, TIMES)
     np.testing.assert_allclose(bound[:, 1], 32 * log(TIMES) + 1 + pi**2 / 3, rtol=1e-6)
@@ -54,6 +55,7 @@ def test_the_formula_for_kl_ucb(instance, d, slope, variance):
     np.testing.assert_allclose(theory.kl_ucb_pulls(instance, TIMES)[:, 1], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_kl_ucb():
     result = play(policies.kl_ucb(klx.exploration.log_t(c=3)))
     assert_holds(theory.kl_ucb_pulls(THREE, TIMES), result)
@@ -91,6 +93,7 @@ def test_kl_ucb_plus_plus(instance, kl, variance, span):
         (policies.kl_ucb_switch, theory.kl_ucb_switch_regret, 23 * sqrt(150_000) + 2),
     ],
 )
+@pytest.mark.slow
 def test_minimax_bounds_at_hard_gaps(policy, bound, value):
     assert bound(3, TIMES[-1]) == pytest.approx(value)
     # At the first gap the bound is below the regret of a policy that fails to learn.

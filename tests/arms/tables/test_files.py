@@ -176,6 +176,7 @@ def test_as_people_save_them(form, tmp_path):
         check(arms.names, arms.table_means, expected)
 
 
+@pytest.mark.slow
 def test_arms_given_as_an_object_keep_their_names(unoptimised):
     arms = klx.arms.from_table(FILES / "weights.csv", weight="count")
     result = klx.sweep({"arms": arms, "policy": "ucb", "horizon": 5, "runs": 2})
