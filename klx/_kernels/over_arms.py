@@ -4,6 +4,7 @@ Arms lie on the first axis. Each operation has its plain meaning, and is written
 do it for many runs at once.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,7 +14,16 @@ from jax import Array, lax
 
 from klx._checks import no_gradient
 from klx._kernels.divergence import two_outcome_kl
-from klx._kernels.lanes import any_lane, count_pull, fold, lanes_last, one_hot, pick, settled
+from klx._kernels.lanes import (
+    FEW_ARMS,
+    any_lane,
+    count_pull,
+    fold,
+    lanes_last,
+    one_hot,
+    pick,
+    settled,
+)
 from klx._numerics import Sum, select
 
 # `entry(values, arm)` is values[arm], and `with_pull(pulls, arm)` has 1 more at the arm.
@@ -70,10 +80,19 @@ def largest_for_all(values: Array) -> Array:
     return jnp.broadcast_to(settled(largest(values)), values.shape)
 
 
-def sum_over(term: Callable[[Array], Array], values: Array) -> Array:
-    """The sum of term(values[j]) over the arms j. The terms may have any one shape."""
-    first = jnp.asarray(term(values[0]), values.dtype)
-    return fold(lambda so_far, value: so_far + term(value), first, values[1:])
+def reduce_over(
+    combine: Callable[[Array, Array], Array], term: Callable[[_Tree], Array], rows: _Tree
+) -> Array:
+    """Combine term(arm j's entries of `rows`) over the arms j, in order. A term has any shape."""
+
+    def at(arms: int | slice) -> _Tree:
+        return jax.tree.map(lambda values: values[arms], rows)
+
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= FEW_ARMS:  # Written out, so that intervals can bound it.
+        return functools.reduce(combine, (term(at(j)) for j in range(count)))
+    first = jnp.asarray(term(at(0)), float)
+    return fold(lambda so_far, row: combine(so_far, term(row)), first, at(slice(1, None)))
 
 
 def untried_or(pulls: Array, arm: Array) -> Array:
@@ -120,11 +139,11 @@ def next_queue(queued: Array, arm: Array, listed: Array, spoilt: Array) -> Array
 
 
 @lanes_last
-def bernoulli_evidence(n: Array, mean: Array, rest: Array) -> Array:
-    """n kl(mean, best mean). Near 1, `rest` = 1 - mean holds the digits that the mean has lost."""
+def bernoulli_divergence(mean: Array, rest: Array) -> Array:
+    """kl(mean, best mean). Near 1, `rest` = 1 - mean holds the digits that the mean has lost."""
     best, least = largest_for_all(mean), settled(smallest(rest))[None]
     gap = jnp.where(best < 0.5, best - mean, rest - least)
-    return settled(n * two_outcome_kl(mean, rest, best, least, gap))
+    return settled(two_outcome_kl(mean, rest, best, least, gap))
 
 
 def if_any(flags: Array, compute: Callable[[], _Tree], otherwise: _Tree) -> _Tree:

@@ -1,10 +1,9 @@
 """Call any exploration function, and learn what it depends on."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeGuard, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +13,14 @@ from jax.typing import ArrayLike
 
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
+from klx._pytree import pytree
 from klx.exploration.formulas import Formula
-from klx.exploration.parser import VARIABLES
+from klx.exploration.parser import VARIABLES, parse
 
 Exploration = Callable[..., ArrayLike]
 _Result = TypeVar("_Result")
+# The rewards that stand in for an arm's own, where a formula is sampled before any are drawn.
+_TYPICAL = {"mean": parse("0.5"), "variance": parse("0.25"), "best_mean": parse("0.6")}
 
 
 def named_parameters(
@@ -59,32 +61,62 @@ def _call(g: Exploration, *variables: Array) -> Array:
     return jnp.asarray(value, variables[0].dtype)
 
 
-def reads_all_arms(g: object) -> TypeGuard[Formula]:
-    """Say whether g needs the pulls of all the arms."""
-    return isinstance(g, Formula) and g.tree.has_sum
+def formulas_in(g: object) -> list[Formula]:
+    """Return g if it is a formula, and else those that it holds."""
+    parts = jax.tree.leaves(g, lambda part: isinstance(part, Formula))
+    return [part for part in parts if isinstance(part, Formula)]
+
+
+def reads_data(g: object) -> bool:
+    """Say whether g reads the rewards, the family or the other arms, and so is no g(t, n)."""
+    return any(part._reads_data for part in formulas_in(g))
+
+
+reads_all_arms = reads_data
+
+
+def _with_formulas(g: Exploration, change: Callable[[Formula], Exploration]) -> Exploration:
+    """Change each formula in g that reads data."""
+
+    def is_changed(part: object) -> bool:
+        return isinstance(part, Formula) and part._reads_data
+
+    return jax.tree.map(lambda x: change(x) if is_changed(x) else x, g, is_leaf=is_changed)
 
 
 def of_one_arm(g: Exploration) -> Exploration:
-    """Return g; or, if it reads all the arms, its value when the others have equal pulls."""
-    return dataclasses.replace(g, tree=g.tree.with_even_rivals()) if reads_all_arms(g) else g
+    """Return g; or, if it reads data, its value for a fair coin among equal and better rivals."""
+
+    def rewritten(part: Formula) -> Formula:
+        names = {name: x for name, x in _TYPICAL.items() if name not in part.constants}
+        return dataclasses.replace(part, tree=part.tree.rewritten(names))
+
+    return _with_formulas(g, rewritten) if reads_data(g) else g
 
 
-def evaluate(
-    g: Exploration,
-    t: ArrayLike,
-    n: ArrayLike,
-    T: ArrayLike,
-    K: ArrayLike,
-    pulls: ArrayLike | None = None,
-) -> Array:
-    """max(g, 0) at each entry of n, in n's shape. g itself only ever sees single floats.
+@pytree
+class _WithData:
+    """A formula with the data that it reads, to be called with the pulls of all the arms as n."""
 
-    A policy gives `pulls`, those of all the arms, for a g that sums over them.
-    """
-    if reads_all_arms(g):
-        g = functools.partial(g, pulls=pulls)
+    formula: Formula
+    data: Mapping[str, object]
+
+    def __call__(self, t: Array, n: Array, T: Array, K: Array) -> Array:
+        return self.formula._at(self.data, t, n, T, K)
+
+
+def with_data(g: Exploration, data_for: Callable[[Formula], Mapping[str, object]]) -> Exploration:
+    """Give each formula in g the data that it reads."""
+    return _with_formulas(g, lambda x: _WithData(x, data_for(x))) if reads_data(g) else g
+
+
+def evaluate(g: Exploration, t: ArrayLike, n: ArrayLike, T: ArrayLike, K: ArrayLike) -> Array:
+    """max(g, 0) at each entry of n, in n's shape. A g that reads no data sees single floats."""
     t, T, K = broadcast_floats(t, T, K)
     n = jnp.asarray(n, t.dtype)
+    if reads_data(g):
+        values = jnp.asarray(call_by_name(g, {"t": t, "n": n, "T": T, "K": K}, "g"), t.dtype)
+        return jnp.broadcast_to(jnp.maximum(values, 0), n.shape)
     values = jax.vmap(lambda n: _call(g, t, n, T, K))(n.ravel())
     return jnp.maximum(values, 0).reshape(n.shape)
 

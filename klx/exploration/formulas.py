@@ -1,7 +1,7 @@
-"""An exploration function written as text, whose constants are pytree leaves."""
+"""An exploration function or an index written as text, whose constants are pytree leaves."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,10 +14,12 @@ from klx._numerics import broadcast_floats
 from klx._pytree import Range, pytree, static
 from klx.exploration.intervals import Interval, range_of
 from klx.exploration.parser import (
-    ALL_PULLS,
-    EACH,
+    ALL_ARMS,
     FUNCTION_NAMES,
     KNOWN_NUMBERS,
+    OF_FAMILY,
+    OF_REWARDS,
+    OVER_ARMS,
     VARIABLES,
     Expression,
     parse,
@@ -26,11 +28,12 @@ from klx.exploration.parser import (
 
 @pytree
 class Formula:
-    """An exploration function written as text, which `formula` makes.
+    """An exploration function or an index written as text, which `formula` makes.
 
     Call it as g(t, n), or as g(t, n, T, K) if it reads the horizon T or the number of arms K. t is
     the number of rounds already played, and n the arm's number of pulls. The arguments broadcast.
     A formula with `sum_arms` also needs `pulls=`, the pulls of all the arms, of shape (arms,).
+    One that reads the rewards, or calls the family's functions, can be evaluated only by a policy.
 
     Attributes:
         constants: The value of each named constant. These are the pytree's leaves.
@@ -76,19 +79,42 @@ class Formula:
         *,
         pulls: ArrayLike | Sequence[float] | None = None,
     ) -> Array:
-        given = {"t": t, "n": n, "T": T, "K": K, **self.constants}
+        if self._reads_rewards:
+            raise InputError(
+                f"{quote(self.text)} reads the rewards or the family, so it is no function of t "
+                "and n: give it to an index policy, and call that policy's indices(state)"
+            )
+        if self._reads_data and pulls is None:
+            raise InputError(
+                f"{quote(self.text)} goes over the arms, so it is no function of one arm alone: "
+                "give it the pulls of all the arms, as in g(t, n, T, K, pulls=[90, 10])"
+            )
+        data = {} if pulls is None else {ALL_ARMS: {"n_j": jnp.asarray(pulls, float)}}
+        return self._at(data, t, n, T, K)
+
+    def _at(self, data: Mapping[str, object], *variables: ArrayLike | None) -> Array:
+        """Evaluate it at t, n, T and K, with the other values that it reads in `data`."""
+        given = dict(zip(VARIABLES, variables, strict=True)) | self.constants
         used = {name: given[name] for name in sorted(self.tree.names) if name in given}
         if missing := [name for name, value in used.items() if value is None]:
             raise InputError(f"{quote(self.text)} needs {missing[0]}: call it as g(t, n, T, K)")
         values = {name: broadcast_floats(x)[0] for name, x in used.items() if x is not None}
-        if self.tree.has_sum:
-            if pulls is None:
-                raise InputError(
-                    f"{quote(self.text)} has sum_arms, so it is no function of one arm alone: "
-                    "give it the pulls of all the arms, as in g(t, n, T, K, pulls=[90, 10])"
-                )
-            values[ALL_PULLS] = jnp.asarray(pulls, float)
-        return broadcast_floats(self.tree.evaluate(values))[0]
+        return broadcast_floats(self.tree.evaluate({**data, **values}))[0]
+
+    @property
+    def _statistics(self) -> frozenset[str]:
+        """The statistics of the rewards that it reads, of its own arm or of each."""
+        own = self.tree.names.intersection(OF_REWARDS).difference(self.constants)
+        return own | self.tree.names_of_each - {"n_j"}
+
+    @property
+    def _reads_rewards(self) -> bool:
+        return bool(self._statistics) or self.tree.calls(*OF_FAMILY)
+
+    @property
+    def _reads_data(self) -> bool:
+        """Whether it is no function of t, n, T and K alone."""
+        return self._reads_rewards or self.tree.calls(*OVER_ARMS)
 
     def value_range(
         self, t: Iterable[Floats], n: Iterable[Floats], T: ArrayLike, K: ArrayLike
@@ -125,15 +151,20 @@ class Formula:
 
 
 def formula(text: str, /, **constants: ArrayLike) -> Formula:
-    """Make an exploration function from text, in t, n, T, K and named constants.
+    """Make an exploration function or an index from text, in t, n, T, K and named constants.
 
     t counts the rounds already played and n the arm's pulls; T is the horizon and K the number of
-    arms. The text is parsed, and never executed. A policy counts a negative value as 0.
+    arms. The text is parsed, and never executed. A policy counts a negative g as 0.
+
+    It may also read the arm's `mean` and biased `variance`, and the largest mean, `best_mean`; a
+    constant of one of those names takes its place. It may call `kl(p, q)`, `upper(mean, radius)`
+    and `lower(mean, radius)` of the policy's family.
 
     Args:
         text: Arithmetic with `+ - * / ^`, the comparisons `< <= > >=`, and functions such as `log`,
-            `sqrt`, `min` and `where`. `log+(x)` is max(log x, 0). `sum_arms(x)` is the sum of x
-            over all the arms, and inside it `n_j` is each arm's pulls in turn.
+            `sqrt`, `min` and `where`. `log+(x)` is max(log x, 0). `sum_arms(x)`, `max_arms(x)` and
+            `min_arms(x)` go over all the arms, and inside them `n_j`, `mean_j` and `variance_j`
+            are each arm's in turn.
         **constants: A number for each other name in the text. Constants are pytree leaves, so
             changing them compiles nothing.
 
@@ -153,12 +184,13 @@ def formula(text: str, /, **constants: ArrayLike) -> Formula:
     for name in constants:
         if name in VARIABLES or name in FUNCTION_NAMES:
             raise InputError(f"{name} is reserved, so a constant cannot have that name")
-    if EACH in constants and tree.has_sum:
-        raise InputError(f"{EACH} is each arm's pulls inside a sum: call the constant otherwise")
-    if missing := sorted(tree.names - {*VARIABLES, *KNOWN_NUMBERS, *constants}):
+    for name in sorted(tree.names_of_each.intersection(constants)):
+        what = "pulls" if name == "n_j" else name.removesuffix("_j")
+        raise InputError(f"{name} is each arm's {what} inside a sum: call the constant otherwise")
+    if missing := sorted(tree.names - {*VARIABLES, *OF_REWARDS, *KNOWN_NUMBERS, *constants}):
         raise InputError(
             f"the formula {quote(text)} has no value for {quote(missing[0])}: "
-            "use t, n, T and K, or give it as a constant"
+            "use t, n, T, K, mean, variance and best_mean, or give it as a constant"
         )
     if unused := sorted(set(constants) - tree.names):
         raise InputError(f"the constant {quote(unused[0])} is not in the formula {quote(text)}")

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from klx._checks import Floats, quote, unknown
 from klx._errors import InputError
-from klx._kernels.over_arms import sum_over
+from klx._kernels.over_arms import reduce_over
 
 # What an exploration function may read: rounds played, the arm's pulls, horizon, number of arms.
 VARIABLES = ("t", "n", "T", "K")
@@ -43,10 +43,20 @@ FUNCTION_NAMES = frozenset(FUNCTIONS) | frozenset(_SPELLINGS)
 # What these names mean unless they are given another value.
 KNOWN_NUMBERS = {"e": math.e, "pi": math.pi}
 
-# Inside `sum_arms(...)`, `n_j` is each arm's pulls in turn. Elsewhere both are free for constants.
-SUM, EACH = "sum_arms", "n_j"
-# The key, which no name can be, under which `evaluate` is given the pulls of all the arms.
-ALL_PULLS = "all the pulls"
+# What a formula may read of the rewards, unless it has a constant of that name.
+OF_REWARDS = ("mean", "variance", "best_mean")
+# The family's functions, and the Gaussian ones that stand in for them where there is no family.
+OF_FAMILY = {"kl": "2 * (x - y)^2", "upper": "x + sqrt(y / 2)", "lower": "x - sqrt(y / 2)"}
+# Inside one of these, the names in `EACH` stand for each arm's numbers in turn.
+OVER_ARMS = {"sum_arms": jnp.add, "max_arms": jnp.maximum, "min_arms": jnp.minimum}
+EACH = {"n_j": "n", "mean_j": "mean", "variance_j": "variance"}
+_RIVAL = {"n_j": "max((t - n) / max(K - 1, 1), 1)", "mean_j": "best_mean", "variance_j": "variance"}
+# The keys, which no name can be, under which `evaluate` is given `EACH` and `OF_FAMILY`.
+ALL_ARMS, FAMILY = "all the arms", "the family"
+# A policy may give this one call's value, which it knows to more digits than the means have.
+FROM_BEST = "kl(mean, best_mean)"
+_ARGUMENTS = {name: count for name, (count, _) in FUNCTIONS.items()}
+_ARGUMENTS |= dict.fromkeys(OF_FAMILY, 2) | dict.fromkeys(OVER_ARMS, 1)
 
 
 def _compare(name: str) -> Callable[..., Floats]:
@@ -90,12 +100,28 @@ class Expression:
         """Every name that stands for a value."""
         own = [str(self.value)] if self.op == "name" else []
         found = frozenset(own).union(*(argument.names for argument in self.arguments))
-        return found - {EACH} if self.op == SUM else found
+        return found.difference(EACH) if self.op in OVER_ARMS else found
+
+    @property
+    def parts(self) -> Iterator["Expression"]:
+        """It, and every expression inside it."""
+        yield self
+        for argument in self.arguments:
+            yield from argument.parts
+
+    def calls(self, *functions: str) -> bool:
+        """Say whether it calls any of these functions."""
+        return any(part.op in functions for part in self.parts)
 
     @property
     def has_sum(self) -> bool:
-        """Whether it sums over the arms anywhere."""
-        return self.op == SUM or any(argument.has_sum for argument in self.arguments)
+        return self.calls(*OVER_ARMS)
+
+    @property
+    def names_of_each(self) -> frozenset[str]:
+        """Those of n_j, mean_j and variance_j that it reads as it goes over the arms."""
+        terms = (part.arguments[0] for part in self.parts if part.op in OVER_ARMS)
+        return frozenset(name for term in terms for name in term.names if name in EACH)
 
     def evaluate(self, values: Mapping[str, Any], xp: ModuleType = jnp) -> Any:
         """Compute with floats for the names, in the array library xp."""
@@ -106,29 +132,40 @@ class Expression:
             if self.value not in known:
                 raise unknown("name", str(self.value), known)
             return known[str(self.value)]
-        if self.op == SUM:
-            return self._sum(values)
+        if self.op not in _ACTIONS and ALL_ARMS not in values:
+            raise InputError(f"{self.op} has a meaning only in an exploration function or an index")
+        if self.op in OVER_ARMS:
+            term, rows = self.arguments[0], values[ALL_ARMS]
+            return reduce_over(OVER_ARMS[self.op], lambda j: term.evaluate({**values, **j}), rows)
+        if self.op == "kl" and FROM_BEST in values and self == parse(FROM_BEST):
+            return values[FROM_BEST]
+        arguments = [part.evaluate(values, xp) for part in self.arguments]
+        if self.op in OF_FAMILY:
+            return values[FAMILY](self.op, *arguments)
         with np.errstate(all="ignore"):
-            return _ACTIONS[self.op](xp, *(part.evaluate(values, xp) for part in self.arguments))
+            return _ACTIONS[self.op](xp, *arguments)
 
-    def _sum(self, values: Mapping[str, Any]) -> Floats:
-        if ALL_PULLS not in values:
-            raise InputError(f"{SUM} has a meaning only in an exploration function g")
-        (term,) = self.arguments
-        return sum_over(lambda pulls: term.evaluate({**values, EACH: pulls}), values[ALL_PULLS])
+    def rewritten(self, names: Mapping[str, "Expression"]) -> "Expression":
+        """Replace these names, and write it for one arm with no family.
 
-    def with_even_rivals(self, each: "Expression | None" = None) -> "Expression":
-        """Rewrite it with no sum over the arms, supposing that the others have equal pulls."""
-        if each and (self.op, self.value) == ("name", EACH):
-            return each
-        if self.op != SUM:
-            parts = tuple(part.with_even_rivals(each) for part in self.arguments)
-            return dataclasses.replace(self, arguments=parts)
-        own, rival = (
-            self.arguments[0].with_even_rivals(parse(pulls))
-            for pulls in ("n", "max((t - n) / max(K - 1, 1), 1)")
-        )
-        return Expression("+", (own, Expression("*", (parse("K - 1"), rival))))
+        The other arms are supposed to have equal pulls, and the best mean.
+        """
+        if self.op == "name":
+            return names.get(str(self.value), self)
+        if self.op in OVER_ARMS:
+            own, rival = (
+                self.arguments[0].rewritten(
+                    {**names, **{x: parse(arm[x]).rewritten(names) for x in EACH}}
+                )
+                for arm in (EACH, _RIVAL)
+            )
+            if self.op == "sum_arms":
+                return parse("x + (K - 1) * y").rewritten({"x": own, "y": rival})
+            return Expression(self.op.removesuffix("_arms"), (own, rival))
+        parts = tuple(part.rewritten(names) for part in self.arguments)
+        if self.op in OF_FAMILY:
+            return parse(OF_FAMILY[self.op]).rewritten(dict(zip("xy", parts, strict=True)))
+        return dataclasses.replace(self, arguments=parts)
 
 
 def parse(text: str) -> Expression:
@@ -186,16 +223,16 @@ def _convert(node: ast.expr, depth: int) -> Expression:
             return apply("where", test, body, orelse)
         case ast.Call(func=ast.Name(id=typed), args=parts, keywords=[]):
             name = _SPELLINGS.get(typed.lower(), typed.lower())
-            if name not in (*FUNCTIONS, SUM):
-                raise unknown("function", typed, (*FUNCTIONS, SUM))
-            count = 1 if name == SUM else FUNCTIONS[name][0]
-            if count == 2 and len(parts) > 2:
+            if name not in _ARGUMENTS:
+                raise unknown("function", typed, _ARGUMENTS)
+            count = _ARGUMENTS[name]
+            if name in ("min", "max") and len(parts) > 2:
                 return apply(name, parts[0], ast.Call(node.func, parts[1:], []))
             if len(parts) != count:
                 raise InputError(f"{name} takes {count} argument(s), not {len(parts)}")
             call = apply(name, *parts)
-            if name == SUM and call.arguments[0].has_sum:
-                raise InputError(f"{SUM} cannot stand inside another {SUM}")
+            if name in OVER_ARMS and call.arguments[0].calls(*OVER_ARMS):
+                raise InputError(f"one of {', '.join(OVER_ARMS)} cannot stand inside another")
             return call
         case ast.Tuple():
             raise InputError("it has a comma outside a function: use a point for decimals")

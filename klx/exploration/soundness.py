@@ -12,7 +12,7 @@ from jax.extend.core import ClosedJaxpr, Literal, Var
 from klx._checks import Floats, is_traced, quote
 from klx._errors import InputError
 from klx._numerics import tolerant
-from klx.exploration.calling import Exploration, evaluate, of_one_arm
+from klx.exploration.calling import Exploration, evaluate, formulas_in, of_one_arm
 from klx.exploration.formulas import Formula
 
 # The operations that can overflow. Of finite operands, they give a true infinity only from a 0.
@@ -21,8 +21,11 @@ _GROWING |= {"sinh", "cosh"}
 
 
 def refuse_nan(g: Exploration, arms: int, horizon: int, symbol: str = "g") -> None:
-    """Refuse a g that is NaN somewhere on the sample, which has all the early rounds."""
-    if is_traced(g) or horizon <= arms:
+    """Refuse a g that is NaN somewhere on the sample, which has all the early rounds.
+
+    One that reads the rewards is left to play: it may be NaN only at means that no run meets.
+    """
+    if is_traced(g) or horizon <= arms or any(x._reads_rewards for x in formulas_in(g)):
         return
     t, n, values, _ = _sample(of_one_arm(g), arms, horizon)
     if not is_traced(values) and np.isnan(values).any():

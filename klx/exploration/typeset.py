@@ -6,9 +6,9 @@ All of it comes from the parsed tree, so none of a user's own text can act as ma
 import re
 
 from klx._errors import InputError
-from klx.exploration.parser import FUNCTIONS, SUM, VARIABLES, Expression, parse
+from klx.exploration.parser import FUNCTIONS, OF_FAMILY, OVER_ARMS, VARIABLES, Expression, parse
 
-_LONGEST = 80
+_LONGEST = 100
 _GREEK = "alpha beta gamma delta epsilon eta theta kappa mu nu pi rho sigma tau phi omega"
 _COMPARISON, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
 # Each operator's sign, and how tightly it binds.
@@ -31,12 +31,21 @@ _FUNCTIONS = {
     "logp": r"\log_{+}",
     "log2": r"\log_{2}",
     "log10": r"\log_{10}",
-    SUM: r"\Sigma_{j}",
+    "sum_arms": r"\Sigma_{j}",
+    "max_arms": r"\max{}_{j}",
+    "min_arms": r"\min{}_{j}",
+}
+_STATISTICS = {
+    "mean": r"\hat{\mu}",
+    "mean_j": r"\hat{\mu}_{j}",
+    "best_mean": r"\hat{\mu}^{*}",
+    "variance": r"\hat{\sigma}^{2}",
+    "variance_j": r"\hat{\sigma}_{j}^{2}",
 }
 
 
 def as_mathematics(name: str) -> str | None:
-    r"""Typeset a name such as `c*log(t); c=0.5`; None if it is not plainly a formula of g.
+    r"""Typeset a name such as `c*log(t); c=0.5`; None if it is not plainly a g or an index.
 
     >>> print(as_mathematics("c*log+(t/n) + b; c=0.5, b=1"), as_mathematics("ocucb-n"))
     $c\,\log_{+}(t/n) + b,\ c = 0.5,\ b = 1$ None
@@ -52,15 +61,12 @@ def as_mathematics(name: str) -> str | None:
     # Words with hyphens can be read as differences.
     if re.fullmatch(r"[\w-]+", text.strip()) or tree.names.isdisjoint(VARIABLES):
         return None
+    calls_a_function = tree.calls(*FUNCTIONS, *OF_FAMILY, *OVER_ARMS)
     words = {name for name in tree.names if _symbol(name).startswith(r"\mathrm")}
-    if words.difference(*(name.names for name, _ in pairs)) and not _calls_a_function(tree):
+    if words.difference(*(name.names for name, _ in pairs)) and not calls_a_function:
         return None
     parts = [_tex(tree), *(" = ".join(map(_tex, pair)) for pair in pairs)]
     return "$" + r",\ ".join(parts) + "$"
-
-
-def _calls_a_function(tree: Expression) -> bool:
-    return tree.op in (*FUNCTIONS, SUM) or any(map(_calls_a_function, tree.arguments))
 
 
 def _tex(tree: Expression, least: int = _COMPARISON) -> str:
@@ -75,7 +81,8 @@ def _written(tree: Expression) -> tuple[str, int]:
         digits, _, power = f"{tree.value:.12g}".partition("e")
         return (rf"{digits} \cdot 10^{{{int(power)}}}", _SUM) if power else (digits, _ATOM)
     if op == "name":
-        return _symbol(str(tree.value)), _ATOM
+        symbol = _symbol(str(tree.value))
+        return symbol, _POWER if "^" in symbol else _ATOM
     if op == "negative":
         return "-" + _tex(parts[0], _PRODUCT), _SUM
     if op == "^":
@@ -94,6 +101,8 @@ def _written(tree: Expression) -> tuple[str, int]:
 
 
 def _symbol(name: str) -> str:
+    if name in _STATISTICS:
+        return _STATISTICS[name]
     if name in _GREEK.split():
         return f"{{\\{name}}}"
     if indexed := re.fullmatch(r"([A-Za-z])(?:_([A-Za-z])|_?(\d+))", name):

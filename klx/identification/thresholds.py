@@ -14,7 +14,7 @@ from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import as_pytree, pytree, static
 from klx.exploration.calling import call_by_name
-from klx.exploration.parser import KNOWN_NUMBERS, Expression, parse
+from klx.exploration.parser import KNOWN_NUMBERS, OF_FAMILY, OVER_ARMS, Expression, parse
 
 VARIABLES = ("t", "r", "delta", "K")
 AnyThreshold = Callable[..., ArrayLike]
@@ -59,8 +59,8 @@ def threshold(text: str, /, **constants: ArrayLike) -> Threshold:
         4.370
     """
     tree = parse(text := text.replace("δ", "delta"))
-    if tree.has_sum:
-        raise InputError(f"a threshold cannot have sum_arms, as {quote(text)} has")
+    for name in filter(tree.calls, (*OVER_ARMS, *OF_FAMILY)):
+        raise InputError(f"a threshold cannot have {name}, as {quote(text)} has")
     for name in sorted(tree.names - {*VARIABLES, *KNOWN_NUMBERS, *constants}):
         raise InputError(
             f"the threshold {quote(text)} has no value for {quote(name)}: use t, r, delta and K, "

@@ -1,6 +1,5 @@
 """Indices in closed form that are not cases of kl-UCB: they read variances, or the other arms."""
 
-import math
 from typing import final
 
 import jax.numpy as jnp
@@ -8,84 +7,23 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._errors import InputError
-from klx._kernels.over_arms import smallest, sum_over, untried_or
-from klx._pytree import Range, pytree, setting
-from klx.arms import Arms
+from klx._kernels.over_arms import smallest, untried_or
+from klx._pytree import Range, pytree
 from klx.exploration import formula
 from klx.exploration.calling import Exploration
-from klx.families import Family, Gaussian
-from klx.policies.base import require_family_fits
-from klx.policies.indexed import IndexPolicy
-from klx.policies.live import Requirements, compiled_when_live
-from klx.policies.optimistic import KLUCB, POSITIVE, as_exploration, as_family, kl_ucb
+from klx.families import Bernoulli, Family, Gaussian
+from klx.policies.indexed import FormulaIndex, IndexPolicy, as_family
+from klx.policies.live import Requirements
+from klx.policies.optimistic import KLUCB, POSITIVE, as_exploration, kl_ucb
 from klx.policies.statistics import Counts, Statistics, exploration_at
 
-
-def _log_t_over_n(state: Statistics) -> Array:
-    return jnp.log(jnp.maximum(state.t, 1).astype(state.n.dtype)) / state.n
-
-
-@final
-@pytree
-class UCBTuned(IndexPolicy):
-    """What `ucb_tuned` returns."""
-
-    def indices(self, state: Statistics) -> Array:
-        radius = _log_t_over_n(state)
-        variance = jnp.minimum(0.25, state.variance + jnp.sqrt(2 * radius))
-        return state.mean + jnp.sqrt(radius * variance)
-
-    def _requirements(self) -> Requirements:
-        return Requirements("UCB-Tuned", 0, 1)
-
-
-@final
-@pytree
-class UCBV(IndexPolicy):
-    """What `ucb_v` returns."""
-
-    def indices(self, state: Statistics) -> Array:
-        radius = _log_t_over_n(state)
-        return state.mean + jnp.sqrt(2 * state.variance * radius) + 3 * radius
-
-    def _requirements(self) -> Requirements:
-        return Requirements("UCB-V", 0, 1)
-
-
-@final
-@pytree
-class MOSS2011(IndexPolicy):
-    """What `moss_2011` returns."""
-
-    @compiled_when_live
-    def indices(self, state: Statistics) -> Array:
-        least = smallest(state.n)
-        g = jnp.maximum(jnp.log(state.horizon / (state.arms * least)), 0)
-        return state.mean + jnp.sqrt(g / state.n)
-
-
-@final
-@pytree
-class AdaUCB(IndexPolicy):
-    """What `ada_ucb` returns."""
-
-    variance: ArrayLike = setting(low=0, open_low=True, many=True)
-
-    @compiled_when_live
-    def indices(self, state: Statistics) -> Array:
-        roots = jnp.sqrt(state.n)
-        total = sum_over(lambda root: jnp.minimum(roots, root), roots)
-        log_x = jnp.log(state.horizon / (roots * total) + math.e)
-        return state.mean + jnp.sqrt(self.variance * (2 * log_x + jnp.log(log_x)) / state.n)
-
-    def check(self, arms: Arms, horizon: int) -> None:
-        require_family_fits(Gaussian(self.variance), arms)
+_RADIUS = "(log(max(t, 1)) / n)"
 
 
 @final
 @pytree
 class CHK(IndexPolicy):
-    """What `chk` returns."""
+    """What `chk` returns. It is no formula, as it first pulls each arm three times, in turn."""
 
     g: Exploration
 
@@ -112,7 +50,7 @@ def _variance_bound(family: Family | None, who: str) -> ArrayLike:
     return variance
 
 
-def ucb_tuned() -> UCBTuned:
+def ucb_tuned() -> FormulaIndex:
     """mean + sqrt((log t / n) min(1/4, v + sqrt(2 log t / n))), v the biased sample variance.
 
     This is the index of UCB-Tuned, for rewards in [0, 1]. Its authors prove no bound for it. Here
@@ -131,10 +69,11 @@ def ucb_tuned() -> UCBTuned:
         P. Auer, N. Cesa-Bianchi and P. Fischer, "Finite-time Analysis of the Multiarmed Bandit
         Problem", Machine Learning 47, 2002.
     """
-    return UCBTuned()
+    text = f"mean + sqrt({_RADIUS} * min(0.25, variance + sqrt(2 * {_RADIUS})))"
+    return FormulaIndex(formula(text), Bernoulli(), "UCB-Tuned")
 
 
-def ucb_v() -> UCBV:
+def ucb_v() -> FormulaIndex:
     """mean + sqrt(2 v log t / n) + 3 log t / n, v the biased sample variance.
 
     This is the index of UCB-V, for rewards in [0, 1], with the constants of Garivier and Cappé's
@@ -156,10 +95,11 @@ def ucb_v() -> UCBV:
         A. Garivier and O. Cappé, "The KL-UCB Algorithm for Bounded Stochastic Bandits and Beyond",
         Conference on Learning Theory (COLT), 2011. arXiv:1102.2490.
     """
-    return UCBV()
+    text = f"mean + sqrt(2 * variance * {_RADIUS}) + 3 * {_RADIUS}"
+    return FormulaIndex(formula(text), Bernoulli(), "UCB-V")
 
 
-def moss_2011() -> MOSS2011:
+def moss_2011() -> FormulaIndex:
     """mean + sqrt(log(T / (K n')) / n), n' the pulls of the least pulled arm.
 
     This is not MOSS, which is `moss`. It is the rule that reproduces the curves named MOSS in
@@ -178,10 +118,12 @@ def moss_2011() -> MOSS2011:
         A. Garivier and O. Cappé, "The KL-UCB Algorithm for Bounded Stochastic Bandits and Beyond",
         Conference on Learning Theory (COLT), 2011. arXiv:1102.2490.
     """
-    return MOSS2011()
+    return FormulaIndex(
+        formula("mean + sqrt(log+(T / (K * min_arms(n_j))) / n)"), None, "MOSS-2011"
+    )
 
 
-def ada_ucb(family: Family | None = None) -> AdaUCB:
+def ada_ucb(family: Family | None = None) -> FormulaIndex:
     """mean + sqrt(2 σ² log(y sqrt(log y)) / n), with y = e + T / Σ_j min(n, sqrt(n n_j)).
 
     This is the index of AdaUCB. Here mean is an arm's mean reward so far, n its number of pulls,
@@ -203,7 +145,10 @@ def ada_ucb(family: Family | None = None) -> AdaUCB:
         T. Lattimore, "Refining the Confidence Level for Optimistic Bandit Strategies", Journal of
         Machine Learning Research 19(20), 2018.
     """
-    return AdaUCB(_variance_bound(family, "AdaUCB"))
+    log_y = "log(T / (sqrt(n) * sum_arms(min(sqrt(n), sqrt(n_j)))) + e)"
+    text = f"mean + sqrt(variance * (2 * {log_y} + log({log_y})) / n)"
+    index = formula(text, variance=_variance_bound(family, "AdaUCB")).within(variance=POSITIVE)
+    return FormulaIndex(index, None, "AdaUCB")
 
 
 def ocucb_n(eta: ArrayLike = 2.0, rho: ArrayLike = 1.0, family: Family | None = None) -> KLUCB:

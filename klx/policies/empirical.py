@@ -20,7 +20,7 @@ from klx.arms.laws import kind_of, law_of
 from klx.exploration import formula, log_budget
 from klx.exploration.calling import Exploration
 from klx.policies.base import Policy
-from klx.policies.indexed import IndexPolicy, ScoringPolicy
+from klx.policies.indexed import IndexPolicy, ScoringPolicy, as_family
 from klx.policies.live import Requirements, checked_chances, compiled_when_live
 from klx.policies.optimistic import as_exploration, kl_ucb
 from klx.policies.statistics import Histogram, exploration_at
@@ -90,7 +90,7 @@ class EmpiricalKLUCB(_HistogramPolicy, IndexPolicy):
         return -jnp.expm1(-self._scores(state))
 
     def _scores(self, state: Histogram, key: Array | None = None) -> Array:
-        return -_log_headrooms(state, exploration_at(self.g, state) / state.n)
+        return -_log_headrooms(state, exploration_at(self.g, state, as_family(None)) / state.n)
 
     def _requirements(self) -> Requirements:
         return _UNIT_REWARDS._replace(function=self.g)
@@ -110,7 +110,7 @@ class KLUCBSwitch(_HistogramPolicy, IndexPolicy):
         return 1 + self._scores(state)
 
     def _scores(self, state: Histogram, key: Array | None = None) -> Array:
-        radii = exploration_at(self.g, state) / state.n
+        radii = exploration_at(self.g, state, as_family(None)) / state.n
         budget = (state.t if self.anytime else state.horizon) / state.arms
         # The power is nudged up, so that 32^(1/5) is not rounded below 2.
         early = state.n <= budget**self.exponent * (1 + 2 * jnp.finfo(radii.dtype).eps)

@@ -7,6 +7,7 @@ from typing import Any, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -15,16 +16,20 @@ from klx._checks import quote, whole_number
 from klx._errors import InputError
 from klx._kernels.over_arms import argmax_by_word, is_largest, largest_by_words, untried_or
 from klx._numerics import broadcast_floats
-from klx._pytree import as_pytree, pytree
+from klx._pytree import as_pytree, pytree, static
 from klx._random import random_words
 from klx.arms import Arms
 from klx.exploration.calling import call_by_name, named_parameters
+from klx.exploration.formulas import Formula, formula
+from klx.exploration.parser import OF_FAMILY, Expression
+from klx.families import Bernoulli, Family
 from klx.policies import live
 from klx.policies.base import AnyPolicy, Policy, inner_state, label_of, method_of, unwrapped
 from klx.policies.statistics import (
     CountingState,
     Counts,
     Statistics,
+    data_for,
     statistics_in,
     with_statistics,
 )
@@ -187,10 +192,60 @@ def shown_indices(policy: AnyPolicy, state: Any, pulls: Array) -> Array | None:
     return jnp.where(untried, jnp.inf, indices(state))
 
 
+def as_family(family: object) -> Family:
+    """Validate a family, or raise. None is Bernoulli."""
+    if family is not None and not isinstance(family, Family):
+        raise InputError(f"family must be like klx.families.Poisson(), not {quote(family)}")
+    return Bernoulli() if family is None else family
+
+
+@final
+@pytree
+class FormulaIndex(IndexPolicy):
+    """What `index` makes of a formula. Any family limits the rewards; a built-in has a name."""
+
+    formula: Formula
+    family: Family | None = None
+    name: str = static(default="")
+
+    @live.compiled_when_live
+    def indices(self, state: Statistics) -> Array:
+        return self._indices_at(state, state.n)
+
+    def _indices_at(self, state: Statistics, n: Array) -> Array:
+        """The indices, with these pulls as each arm's own n."""
+        for name, value in self.formula.constants.items():
+            if np.shape(value) not in ((), (1,), n.shape):
+                raise InputError(
+                    f"the constant {name} has numbers of shape {np.shape(value)}: give one for "
+                    f"all the arms, or one for each of the {state.arms}"
+                )
+        data = data_for(self.formula, state, self.family if self._calls_family else None)
+        values = self.formula._at(data, state.t, n, state.horizon, state.arms)
+        return jnp.broadcast_to(values, n.shape)
+
+    @property
+    def _calls_family(self) -> bool:
+        return self.formula.tree.calls(*OF_FAMILY)
+
+    def _requirements(self) -> live.Requirements:
+        needs = live.Requirements() if self.family is None else live.Requirements.of(self.family)
+        if self.name or any(map(np.ndim, self.formula.constants.values())):
+            return needs if self._calls_family else needs._replace(who=self.name)
+        size = dataclasses.replace(self.formula, tree=Expression("abs", (self.formula.tree,)))
+        return needs._replace(function=size)
+
+    def _described(self) -> tuple[str, dict[str, object]]:
+        if not self.name:
+            return "index", {"f": self.formula, "family": self.family}
+        family = self.family if self._calls_family else None
+        return self.name.replace("-", ""), {**self.formula.constants, "family": family}
+
+
 @final
 @pytree
 class FunctionIndex(IndexPolicy):
-    """What `index` returns."""
+    """What `index` makes of a function."""
 
     f: Callable[..., ArrayLike]
 
@@ -223,11 +278,11 @@ def _size_of_index(f: Callable[..., ArrayLike], t: Array, n: Array, T: Array, K:
     return abs(index_at(f, mean=half, variance=half**2, n=n, t=t, T=T, K=K))
 
 
-def index(f: Callable[..., ArrayLike]) -> IndexPolicy:
-    """The policy that plays the largest f, a JAX function of one arm's statistics.
+def index(f: Callable[..., ArrayLike] | str, family: Family | None = None) -> IndexPolicy:
+    """The policy that pulls each arm once, and then the arm with the largest f.
 
-    It first pulls each arm once. The parameters of f name what it needs, and each is given one
-    float:
+    f is a formula, which may read all that `klx.formula` lists. Or it is a JAX function of one
+    arm's statistics, whose parameters name what it needs. Each is given one float:
 
         mean      the arm's mean reward so far
         variance  the biased sample variance of its rewards, which divides by n
@@ -237,7 +292,9 @@ def index(f: Callable[..., ArrayLike]) -> IndexPolicy:
         K         the number of arms
 
     Args:
-        f: The index of one arm. It returns one number.
+        f: The index of one arm: a formula, its text, or a function that returns one number.
+        family: The family whose `kl`, `upper` and `lower` a formula calls. It is Bernoulli unless
+            given, and has no effect on an index that calls none of them.
 
     Returns:
         The index policy.
@@ -247,8 +304,14 @@ def index(f: Callable[..., ArrayLike]) -> IndexPolicy:
         >>> state = Statistics.of_coins(pulls=[90, 10], successes=[45, 5], horizon=1000)
         >>> print(*(f"{x:.3f}" for x in greedy_with_bonus.indices(state)))
         0.551 0.961
+        >>> typed = index(formula("upper(mean, c * log(t) / n)", c=1))
+        >>> print(*(f"{x:.3f}" for x in typed.indices(state)))
+        0.656 0.888
     """
+    f, family = formula(f) if isinstance(f, str) else f, as_family(family)
+    if isinstance(f, Formula):
+        return FormulaIndex(f, family if f.tree.calls(*OF_FAMILY) else None)
     if not callable(f):
-        raise InputError(f"an index must be a function, not {quote(f)}")
+        raise InputError(f"an index must be a formula or a function, not {quote(f)}")
     named_parameters(f, _INDEX_VARIABLES, "the index function")
     return FunctionIndex(as_pytree(f))

@@ -8,41 +8,21 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from klx._checks import no_gradient
-from klx._kernels.over_arms import bernoulli_evidence, largest_for_all, next_queue, untried_or
+from klx._kernels.over_arms import next_queue, untried_or
 from klx._pytree import pytree
-from klx.exploration import log_ratio
+from klx.exploration import formula, log_ratio
 from klx.exploration.calling import Exploration
 from klx.families import Family
-from klx.families.base import mean_within
 from klx.policies import live
 from klx.policies.base import Policy, label_of
-from klx.policies.indexed import IndexPolicy, certain_or
-from klx.policies.optimistic import as_exploration, as_family
-from klx.policies.statistics import Statistics, WithStatistics, exploration_at, failures
+from klx.policies.indexed import FormulaIndex, as_family, certain_or
+from klx.policies.optimistic import as_exploration
+from klx.policies.statistics import Statistics, WithStatistics, exploration_at
 
 
 def evidence_against(family: Family, state: Statistics) -> Array:
     """n kl(mean, best mean) for each arm; exactly 0 for the best."""
-    if family.two_outcomes:
-        return bernoulli_evidence(state.n, state.mean, failures(state) / state.n)
-    mean = mean_within(family, state.total, state.n)
-    best = largest_for_all(mean)
-    return state.n * jnp.where(mean == best, 0, family.kl(mean, best))
-
-
-@final
-@pytree
-class IMED(IndexPolicy):
-    """What `imed` returns. Its indices are negated, so that the largest is played."""
-
-    family: Family
-
-    @live.compiled_when_live
-    def indices(self, state: Statistics) -> Array:
-        return -(evidence_against(self.family, state) + jnp.log(state.n))
-
-    def _requirements(self) -> live.Requirements:
-        return live.Requirements.of(self.family)
+    return state.n * state._divergence(family)
 
 
 @pytree
@@ -72,8 +52,8 @@ class DMED(Policy):
     @live.checked_update
     def update(self, state: DMEDState, arm: Array, reward: Array) -> DMEDState:
         after = state.statistics._added(arm, reward)
-        evidence, g = evidence_against(self.family, after), exploration_at(self.g, after)
-        evidence, g = no_gradient((evidence, g))
+        g = exploration_at(self.g, after, self.family)
+        evidence, g = no_gradient((evidence_against(self.family, after), g))
         listed, spoilt = (evidence < g) | (evidence == 0), jnp.isnan(evidence) | jnp.isnan(g)
         return DMEDState(after, next_queue(state.queued, arm, listed, spoilt))
 
@@ -91,7 +71,7 @@ class DMED(Policy):
         return live.Requirements.of(self.family, self.g)
 
 
-def imed(family: Family | None = None) -> IMED:
+def imed(family: Family | None = None) -> FormulaIndex:
     """The least n kl(mean, best mean) + log n.
 
     This is IMED. It pulls each arm once, and then always an arm for which this number is least.
@@ -114,7 +94,7 @@ def imed(family: Family | None = None) -> IMED:
         J. Honda and A. Takemura, "Non-Asymptotic Analysis of a New Bandit Algorithm for
         Semi-Bounded Rewards", Journal of Machine Learning Research 16(113), 2015.
     """
-    return IMED(as_family(family))
+    return FormulaIndex(formula("-(n * kl(mean, best_mean) + log(n))"), as_family(family), "IMED")
 
 
 def dmed(g: Exploration | str | None = None, family: Family | None = None) -> DMED:

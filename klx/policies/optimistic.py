@@ -10,12 +10,12 @@ from klx._checks import positive, quote
 from klx._errors import InputError
 from klx._pytree import Range, as_pytree, assign, pytree, static
 from klx.exploration import formula, log_budget, log_ratio, plus_plus
-from klx.exploration.calling import Exploration, named_parameters, reads_all_arms
-from klx.families import Bernoulli, Family, Gaussian
+from klx.exploration.calling import Exploration, named_parameters, reads_data
+from klx.families import Family, Gaussian
 from klx.families.base import mean_within
 from klx.families.series import score
 from klx.policies.base import AnyPolicy
-from klx.policies.indexed import IndexPolicy
+from klx.policies.indexed import IndexPolicy, as_family
 from klx.policies.live import Requirements
 from klx.policies.statistics import Statistics, exploration_at
 
@@ -33,13 +33,6 @@ def as_exploration(g: object) -> Exploration:
     return wrapped
 
 
-def as_family(family: object) -> Family:
-    """Validate a family, or raise. None is Bernoulli."""
-    if family is not None and not isinstance(family, Family):
-        raise InputError(f"family must be like klx.families.Poisson(), not {quote(family)}")
-    return Bernoulli() if family is None else family
-
-
 @pytree
 class KLUCB(IndexPolicy):
     """The index policy of a family and an exploration function; `kl_ucb` makes one."""
@@ -52,7 +45,7 @@ class KLUCB(IndexPolicy):
 
     def indices(self, state: Statistics) -> Array:
         mean = mean_within(self.family, state.total, state.n)
-        return self.family.upper(mean, exploration_at(self.g, state) / state.n)
+        return self.family.upper(mean, exploration_at(self.g, state, self.family) / state.n)
 
     def kl_index(self) -> tuple[Exploration, Family]:
         """The g and the family, by which the engines can play this policy faster."""
@@ -61,7 +54,8 @@ class KLUCB(IndexPolicy):
     def _scores(self, state: Statistics, key: Array | None = None) -> Array:
         if type(self).indices is not KLUCB.indices:
             return self.indices(state)
-        return score(self.family, state.total, state.n, exploration_at(self.g, state))
+        g = exploration_at(self.g, state, self.family)
+        return score(self.family, state.total, state.n, g)
 
     def _requirements(self) -> Requirements:
         return Requirements.of(self.family, self.g)
@@ -77,12 +71,12 @@ class KLIndex:
 
 
 def kl_index_of(policy: AnyPolicy) -> KLIndex | None:
-    """The policy's kl index, if it offers one whose g does not read the other arms."""
+    """The policy's kl index, if it offers one whose g is a function of t, n, T and K."""
     method = offered(policy, "kl_index")
     # A user's helper may have this name too, and then it takes arguments.
     declared = method() if callable(method) and not signature(method).parameters else None
     index = KLIndex(as_exploration(declared[0]), *declared[1:]) if declared else None
-    return None if index is None or reads_all_arms(index.g) else index
+    return None if index is None or reads_data(index.g) else index
 
 
 def kl_ucb(g: Exploration | str | None = None, family: Family | None = None) -> KLUCB:

@@ -15,14 +15,14 @@ from klx._pytree import Range, pytree
 from klx._random import random_words, uniform
 from klx.arms import Arms
 from klx.exploration import formula
-from klx.exploration.calling import Exploration, dependencies, evaluate, of_one_arm
+from klx.exploration.calling import Exploration, dependencies, evaluate, reads_data
 from klx.exploration.soundness import refuse_nan
 from klx.families import Family
 from klx.policies import live
 from klx.policies.base import Policy, describe, label_of
-from klx.policies.indexed import certain_or, shares_of_largest
+from klx.policies.indexed import as_family, certain_or, shares_of_largest
 from klx.policies.minimum_divergence import evidence_against
-from klx.policies.optimistic import as_exploration, as_family
+from klx.policies.optimistic import as_exploration
 from klx.policies.statistics import Statistics
 
 # Enough for the last digit of float64, with up to a million arms.
@@ -91,9 +91,9 @@ class EpsilonGreedy(_WeightedPolicy):
     epsilon: Exploration
 
     def check(self, arms: Arms, horizon: int) -> None:
-        if "n" in dependencies(of_one_arm(self.epsilon)):
+        if reads_data(self.epsilon) or "n" in dependencies(self.epsilon):
             name = describe(self.epsilon)
-            raise InputError(f"epsilon is one number for all arms, so {name} may not read pulls")
+            raise InputError(f"epsilon is a function of t, so {name} may not read pulls or rewards")
         refuse_nan(self.epsilon, len(arms), horizon, "epsilon")
 
     def _weights(self, state: Statistics) -> Array:

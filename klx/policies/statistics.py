@@ -8,13 +8,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from klx._checks import quote
+from klx._errors import InputError
 from klx._kernels.histogram import erase, record, weighted_sums
 from klx._kernels.moments import FADED, Moments, added, faded, recentred
-from klx._kernels.over_arms import with_pull
+from klx._kernels.over_arms import bernoulli_divergence, largest_for_all, spread, with_pull
 from klx._kernels.window import Pulls, Window, moments_in
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree
-from klx.exploration.calling import Exploration, evaluate
+from klx.exploration.calling import Exploration, evaluate, with_data
+from klx.exploration.formulas import Formula
+from klx.exploration.parser import ALL_ARMS, EACH, FAMILY, FROM_BEST, OF_FAMILY, OVER_ARMS
+from klx.families.base import Family, mean_within
 from klx.policies import live
 
 
@@ -162,9 +167,16 @@ class Statistics(Counts):
         shift = abs(self.sums.less(self.pulls.astype(n.dtype), self.origin))
         # n² variance is exact for small whole rewards, and the first form is for any number of 0s
         # and 1s. So such arms tie, whichever reward came first.
-        spread = jnp.where(squares == shift, shift * (n - shift), n * squares - shift**2)
-        variance = jnp.where(jnp.isfinite(spread), spread / n**2, squares / n - (shift / n) ** 2)
+        scatter = jnp.where(squares == shift, shift * (n - shift), n * squares - shift**2)
+        variance = jnp.where(jnp.isfinite(scatter), scatter / n**2, squares / n - (shift / n) ** 2)
         return jnp.maximum(variance, 0)
+
+    def _divergence(self, family: Family) -> Array:
+        """kl(mean, best mean) for each arm; exactly 0 for the best."""
+        if family.two_outcomes:
+            return bernoulli_divergence(self.mean, failures(self) / self.n)
+        mean = mean_within(family, self.total, self.n)
+        return _of_family(family, "kl", mean, largest_for_all(mean))
 
     @property
     def _moments(self) -> Moments:
@@ -237,6 +249,11 @@ class Histogram(Counts):
     def mean(self) -> Array:
         return jnp.minimum(self.total / self.n, 1)
 
+    @property
+    def variance(self) -> Array:
+        squares = (self.values[:, None] - self.mean[None]) ** 2
+        return (squares * self.weights.total).sum(0) / self.n
+
     def _added(self, arm: Array, reward: Array) -> Self:
         values, weights, distinct = record(self.values, self.weights, self.distinct, arm, reward)
         pulls = with_pull(self.pulls, arm)
@@ -288,6 +305,44 @@ def with_statistics(state: _State, statistics: Any) -> _State:
     return statistics
 
 
-def exploration_at(g: Exploration, state: Counts) -> Array:
+def exploration_at(
+    g: Exploration, state: Statistics | Histogram, family: Family | None = None
+) -> Array:
     """Evaluate g for each arm."""
-    return evaluate(g, state.t, state.n, state.horizon, state.arms, state.n)
+    g = with_data(g, lambda formula: data_for(formula, state, family))
+    return evaluate(g, state.t, state.n, state.horizon, state.arms)
+
+
+def data_for(
+    formula: Formula, state: Statistics | Histogram, family: Family | None
+) -> dict[str, object]:
+    """Return what a formula reads beside t, n, T and K. No other statistic is computed."""
+    reads, data = formula._statistics, {"n": state.n}
+    if not reads.isdisjoint({"mean", "mean_j", "best_mean"}):
+        data["mean"] = state.mean if family is None else mean_within(family, state.total, state.n)
+    if "best_mean" in reads:
+        data["best_mean"] = spread(jnp.max(data["mean"]), state.n)
+    if not reads.isdisjoint({"variance", "variance_j"}):
+        data["variance"] = state.variance
+    each = {name: data[own] for name, own in EACH.items() if own in data}
+    if not formula.tree.calls(*OF_FAMILY):
+        return {**data, ALL_ARMS: each}
+    if family is None:
+        raise InputError(f"{quote(formula.text)} calls the family, and this policy has none")
+    is_inside = any(x.op in OVER_ARMS and x.calls(*OF_FAMILY) for x in formula.tree.parts)
+    if is_inside and family.score_series and any(map(jnp.ndim, jax.tree.leaves(family))):
+        raise InputError(
+            f"{quote(formula.text)} calls the family as it goes over the arms, so give that "
+            "family one number for all the arms, and not one for each"
+        )
+    if isinstance(state, Statistics) and reads >= {"mean", "best_mean"}:
+        data[FROM_BEST] = state._divergence(family)
+    return {**data, ALL_ARMS: each, FAMILY: jax.tree_util.Partial(_of_family, family)}
+
+
+def _of_family(family: Family, function: str, mean: ArrayLike, other: ArrayLike) -> Array:
+    if function == "kl":
+        return jnp.where(mean == other, 0, family.kl(mean, other))
+    # A negative radius counts as 0, as a negative g does.
+    bound = family.upper if function == "upper" else family.lower
+    return bound(mean, jnp.maximum(other, 0))
