@@ -9,6 +9,7 @@ from . import (
     plots as plots,
     policies as policies,
     questions as questions,
+    random as random,
     sensitivity as sensitivity,
     theory as theory,
 )

@@ -23,7 +23,7 @@ MODULES = {
 }
 # From the bottom. Private modules such as `_checks` belong to the bottom one.
 LAYERS = [
-    {"families", "empirical", "exploration"},
+    {"families", "empirical", "exploration", "random"},
     {"policies", "arms"},
     {"environments"},
     {"engines", "theory", "checks"},
@@ -55,7 +55,7 @@ def imported_parts(path):
 
 def test_imports_point_down():
     for path in SOURCE.rglob("*.py"):
-        own = path.relative_to(SOURCE).parts[0]
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         if not own.startswith("__"):
             above = [part for part in imported_parts(path) if layer(part) > layer(own)]
             assert not above, f"{path} imports {above}"
