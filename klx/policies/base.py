@@ -208,6 +208,10 @@ class Policy:
         """The range of the rewards, the family and the g that a problem must suit."""
         return Requirements()
 
+    def _described(self) -> tuple[str, dict[str, object]] | None:
+        """The name and settings by which a saved state knows it, if not its class and fields."""
+        return None
+
     def _check_step(self, state: Any, arm: int, reward: float) -> None:
         """Refuse a live step that is in range, but that the policy cannot learn from."""
 
@@ -310,9 +314,13 @@ def describe(part: object) -> str:
     if isinstance(part, jax.tree_util.Partial):
         return describe(part.func)
     if dataclasses.is_dataclass(part):
-        shown = {x.name: getattr(part, x.name) for x in dataclasses.fields(part) if x.repr}
+        fields = {x.name: getattr(part, x.name) for x in dataclasses.fields(part) if x.repr}
+        kind, shown = (isinstance(part, Policy) and part._described()) or (
+            type(part).__name__,
+            fields,
+        )
         settings = (f"{name}={describe(x)}" for name, x in shown.items() if x is not None)
-        return f"{type(part).__name__}({', '.join(settings)})"
+        return f"{kind}({', '.join(settings)})"
     if isinstance(part, np.ndarray | np.generic | Array) and part.dtype.kind in "biuf":
         return describe(part.tolist())
     if isinstance(part, tuple | list):
