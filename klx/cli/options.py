@@ -95,6 +95,15 @@ Formulas = Annotated[
     list[str] | None,
     typer.Option("--g", metavar="FORMULA", help=f"{_FORMULA} Each adds a kl-UCB policy."),
 ]
+Indices = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--index",
+        metavar="FORMULA",
+        help='An index of mean, variance, best_mean, n, t, T and K: "mean + c*sqrt(log(t)/n); c=1" '
+        "or tuned.json. Each adds the policy that pulls the arm with the largest.",
+    ),
+]
 Family = Annotated[
     str | None,
     typer.Option(

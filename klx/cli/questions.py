@@ -13,6 +13,7 @@ def run(
     arms: options.Arms,
     policy: options.Policies = None,
     g: options.Formulas = None,
+    index: options.Indices = None,
     family: options.Family = None,
     horizon: options.Horizon = 5000,
     runs: options.Runs = 2000,
@@ -35,11 +36,12 @@ def run(
     Examples:
       klx run --arms bernoulli:0.9,0.8 --policy kl-ucb --horizon 5000 --runs 50000
       klx run --arms bernoulli:0.9,0.8 --g "log(t)" --g "c*log(t/n); c=0.5" --plot regret.png
+      klx run --arms bernoulli:0.9,0.8 --index "mean + sqrt(2*variance*log(t)/n) + 1/n"
       klx run --arms "clicks.csv; arm=item; reward=clicked" --policy thompson
       klx run --arms rewards.csv --policy ucb:c=0.25 --policy my_file.py:name --json
       klx run --arms my_file.py:arms:k=4 --measure my_file.py:Bias
     """
-    players = {"arms": arms, "policy": policy, "g": g, "family": family}
+    players = {"arms": arms, "policy": policy, "g": g, "index": index, "family": family}
     spec = {"engine": engine, "measure": measure, "horizon": horizon, "runs": runs, "seed": seed}
     answer(players | spec, json, plot, out, overwrite)
 
@@ -97,6 +99,7 @@ def tail(
     arms: options.Arms,
     policy: options.Policies = None,
     g: options.Formulas = None,
+    index: options.Indices = None,
     family: options.Family = None,
     horizon: options.Horizon = 5000,
     above: Annotated[
@@ -124,6 +127,6 @@ def tail(
     if any("," in level for level in above or ()):
         raise InputError("give each level its own --above, and write decimals with a point")
     levels = [options.real(level, "--above") for level in above or ()]
-    spec = {"question": "tail", "arms": arms, "policy": policy, "g": g, "family": family}
+    players = {"arms": arms, "policy": policy, "g": g, "index": index, "family": family}
     sizes = {"above": levels, "horizon": horizon, "runs": runs, "seed": seed}
-    answer(spec | sizes, json, plot, out, overwrite)
+    answer({"question": "tail"} | players | sizes, json, plot, out, overwrite)

@@ -58,6 +58,8 @@ def as_mathematics(name: str) -> str | None:
         pairs = [[parse(side) for side in setting.split("=", 1)] for setting in settings]
     except InputError:
         return None
+    if any(name.value in _STATISTICS for name, _ in pairs):
+        return None  # A constant must not be shown as the statistic whose name it has.
     # Words with hyphens can be read as differences.
     if re.fullmatch(r"[\w-]+", text.strip()) or tree.names.isdisjoint(VARIABLES):
         return None

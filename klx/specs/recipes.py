@@ -6,6 +6,7 @@ point refuses only what is wrong there, such as a mean out of range.
 
 import dataclasses
 import enum
+import functools
 import inspect
 import math
 import os
@@ -25,8 +26,8 @@ from klx.arms import Arms
 from klx.arms.tables import ENDINGS, NamedDiscrete
 from klx.environments import Environment
 from klx.environments.base import laws_in
-from klx.exploration.calling import Exploration
-from klx.exploration.parser import KNOWN_NUMBERS, VARIABLES, parse
+from klx.exploration.calling import Exploration, formulas_in
+from klx.exploration.parser import KNOWN_NUMBERS, OF_FAMILY, OF_REWARDS, VARIABLES, parse
 from klx.families import Family
 from klx.policies.base import AnyPolicy, suited
 from klx.specs import catalogue, wrappers
@@ -156,15 +157,15 @@ class Reader:
         part = Part("measure", (klx.Recorder,), "a klx.Recorder")
         return built_from(*self._own(source, part), Origin.CODE)
 
-    def formula(self, source: object) -> Recipe:
-        """Read `log(t)`, `c*log(t); c=0.5` or `tuned.json`."""
+    def formula(self, source: object, role: str = "g") -> Recipe:
+        """Read `log(t)`, `c*log(t); c=0.5` or `tuned.json`, as a "g" or as an "index"."""
         if not isinstance(source, str):
             if not callable(source):
-                raise InputError(f"g must be a formula or a function, not {quote(source)}")
+                raise InputError(f"{role} must be a formula or a function, not {quote(source)}")
             return _constant(source, Origin.CODE)
         if source.strip().lower().endswith(".json"):
             return _constant(klx.sensitivity.load_g(self._path(source)), Origin.DATA)
-        return self._formula(source, klx.formula, VARIABLES)
+        return self._formula(source, klx.formula, VARIABLES, role)
 
     def threshold(self, source: object) -> Recipe:
         """Read `log(t/delta)` or `c*log(t/delta); c=2`."""
@@ -185,11 +186,23 @@ class Reader:
             return self._policy(klx.policies.kl_ucb, {"g": self.formula(g)}, family)
         return self.policy(f"kl-ucb:{g}", family)
 
+    def index(self, source: object, family: object = None) -> Recipe:
+        """Read the policy that pulls the arm with the largest value of this formula."""
+        read = functools.partial(self.formula, role="index")
+        if not isinstance(source, str):
+            return self._policy(_index_policy, {"index": read(source)}, family)
+        settings = self.settings(
+            "index", _index_policy, source, wrappers.OF_POLICIES, {"index": read}
+        )
+        return self._policy(_index_policy, settings, family)
+
     def policy(self, source: object, family: object = None, part: Part = POLICY) -> Recipe:
-        """Read `thompson`, `kl-ucb:g=log(t/n)` or `my_file.py:name`."""
+        """Read `thompson`, `kl-ucb:g=log(t/n)`, `index:mean + 1/n` or `my_file.py:name`."""
         if not isinstance(source, str):
             return built_from(*self._own(source, part), Origin.CODE)
         (typed, rest), known = split_name(source), catalogue.policies()
+        if typed.lower() == "index":
+            return self.index(rest, family)
         if not (name := find(typed, known)):
             if USER_FILE.fullmatch(source):
                 return self._policy(*self._own(source, part), family, Origin.CODE)
@@ -260,18 +273,27 @@ class Reader:
         read = Numbers if wrappers.OF_ARMS.get(name) else Numbers.one
         return _numbers(read(text, name, self.grid))
 
-    def _formula(self, source: str, make: Factory, variables: tuple[str, ...]) -> Recipe:
+    def _formula(
+        self, source: str, make: Factory, variables: tuple[str, ...], role: str = ""
+    ) -> Recipe:
         text, given = split_settings(source)
         if not text and list(given) == ["g"]:
             text = given.pop("g")
-        known = KNOWN_NUMBERS.keys() - {*given, *self.grid}
-        free = set(parse(text).names).difference(variables, known)
+        tree, words = parse(text), OF_REWARDS if role else ()
+        # In a g, a name in the grid is a constant, as `e` or `pi` would be.
+        unclear = tree.names.intersection(words if role == "index" else ()).difference(given)
+        for name in sorted((unclear | tree.names_of_each - {"n_j"}).intersection(self.grid)):
+            raise InputError(
+                f"in {quote(text)}, {name} could be an arm's or the grid's: rename it in the grid"
+            )
+        known = {*KNOWN_NUMBERS, *words} - {*given, *self.grid}
+        free = set(tree.names).difference(variables, known)
         for name in sorted(given.keys() - free):
             raise InputError(f"the formula {quote(text)} has no constant {quote(name)}")
         for name in sorted(free.difference(given, self.grid)):
             raise InputError(
                 f"the formula {quote(text)} has no value for {quote(name)}: add '; {name}=1' to "
-                f"it, or put it in the grid (its arguments are {', '.join(variables)})"
+                f"it, or put it in the grid (its arguments are {', '.join((*variables, *words))})"
             )
         constants = {name: self.number(given.get(name, name), name) for name in sorted(free)}
         return built_from(lambda **values: make(text, **values), constants)
@@ -344,6 +366,10 @@ class Reader:
         return dataclasses.replace(
             arguments, build=maker.build, numbers=maker.numbers, adapted=maker.adapted
         )
+
+
+def _index_policy(index: Exploration, family: Family | None = None) -> AnyPolicy:
+    return klx.policies.index(index, family)
 
 
 def _in_environment(
@@ -441,6 +467,8 @@ class _PolicyMaker:
     ) -> tuple[Family | None, tuple[float, float] | None]:
         """Return the family that the arms supply, and the range to rescale; None where none is."""
         lacks_family = "family" in catalogue.settings_of(self.factory).keys() - given
+        if self.factory is _index_policy:
+            lacks_family &= any(x.tree.calls(*OF_FAMILY) for x in formulas_in(given["index"]))
         family = arms.family if lacks_family else None
         low, high = np.asarray(arms.support, float).tolist()
         if self.is_built_in and lacks_family and not family and not math.isfinite(high - low):

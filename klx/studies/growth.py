@@ -15,7 +15,7 @@ from klx._errors import InputError
 from klx.questions.base import Point
 from klx.results.sums import fits_bins, recast
 from klx.studies.ledger import Entry
-from klx.studies.spec import Spec, written
+from klx.studies.spec import PLAYERS, Spec, written
 from klx.studies.study import Study
 
 
@@ -88,8 +88,9 @@ class Inheritance:
 
 def _cut_down(spec: Spec, saved: Mapping[str, Any]) -> tuple[Spec, dict[str, str]] | None:
     """Return the spec with only what was saved, and its instances' names by today's; or None."""
-    own: dict[str, Any] = {"g": {}, **written(spec)}
-    saved = {"g": {}, "baseline": next(iter(saved["policy"] or saved["g"])), **saved}
+    none: dict[str, Any] = {key: {} for key in PLAYERS}
+    own, saved = none | written(spec), none | dict(saved)
+    first = next(name for key in PLAYERS for name in saved[key])
     if isinstance(saved["arms"], dict) or not isinstance(spec.arms, dict):
         names = {
             name: name for name in (saved["arms"] if isinstance(saved["arms"], dict) else [""])
@@ -97,7 +98,7 @@ def _cut_down(spec: Spec, saved: Mapping[str, Any]) -> tuple[Spec, dict[str, str
     else:
         same = [name for name, x in own["arms"].items() if x.split() == saved["arms"].split()]
         names = {next(iter(same), ""): ""}
-    pairs = [(names, spec.instances), *((saved[key], own[key]) for key in ("policy", "g", "grid"))]
+    pairs = [(names, spec.instances), *((saved[key], own[key]) for key in (*PLAYERS, "grid"))]
     pairs += [(values, spec.grid.get(name, ())) for name, values in saved["grid"].items()]
     is_inside = all(set(then) <= set(now) for then, now in pairs)
     is_renamed = any(now != then for now, then in names.items())
@@ -109,7 +110,8 @@ def _cut_down(spec: Spec, saved: Mapping[str, Any]) -> tuple[Spec, dict[str, str
         arms=arms.get("", arms),
         policy={name: spec.policy[name] for name in saved["policy"]},
         g={name: spec.g[name] for name in saved["g"]},
+        index={name: spec.index[name] for name in saved["index"]},
         grid=saved["grid"],
-        baseline=saved["baseline"],
+        baseline=saved.get("baseline", first),
     )
     return smaller, names

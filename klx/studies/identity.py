@@ -32,7 +32,7 @@ def identity(study: Study) -> dict[str, Any]:
     spec, points = study.spec, study.points
     instances = [point.arms for point in points if point.arms is not None]
     policies = []
-    for index, source in enumerate([*spec.policy.values(), *spec.g.values()]):
+    for index, source in enumerate(spec.players.values()):
         built = [
             (x.cells[index].policy, x.arms, x.settings) for x in points if x.cells[index].engine
         ]
@@ -41,7 +41,9 @@ def identity(study: Study) -> dict[str, Any]:
             contents = _programs(study, built)
         else:
             contents = _numbers(policy for policy, *_ in built) if origin else ""
-        policies.append([_text(source), contents])
+        # One text is another policy as an index than as a g.
+        is_index = isinstance(source, str) and spec.names[index] in spec.index
+        policies.append([_text(f"index:{source}" if is_index else source), contents])
     # A file is known by what it holds, wherever it is.
     texts = {
         name: list(recipe.arm_names) if recipe.origin else _text(spec.instances[name])

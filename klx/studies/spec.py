@@ -24,7 +24,11 @@ MOST_CELLS = 1_000_000
 MOST_RUNS = 100_000_000
 MOST_AXES = 12
 MOST_INSTANCES = 10_000
-KEYS = ("question", "arms", "policy", "g", "family", "horizon", "runs", "seed", "baseline", "grid")
+# The keys that name policies, in the order that those have in a result.
+PLAYERS = ("policy", "g", "index")
+KEYS = ("question", "arms", *PLAYERS, "family", "horizon", "runs", "seed", "baseline", "grid")
+# No value of these could be mistaken for an instance, or for an axis of the grid.
+_RESERVED = frozenset(KEYS) - {"index"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Spec:
     # Name to text, object or function of the grid's names.
     policy: dict[str, object]
     g: dict[str, object]
+    index: dict[str, object]
     family: object
     horizon: int | str
     runs: int
@@ -54,7 +59,11 @@ class Spec:
 
     @property
     def names(self) -> list[str]:
-        return [*self.policy, *self.g]
+        return list(self.players)
+
+    @property
+    def players(self) -> dict[str, object]:
+        return self.policy | self.g | self.index
 
     @property
     def instances(self) -> dict[str, object]:
@@ -84,7 +93,7 @@ def read_spec(source: str | os.PathLike[str] | Mapping[str, object], **flags: ob
 
 def written(spec: Spec) -> dict[str, Any]:
     """Return a mapping that reads as the same spec. An object is only described, in <brackets>."""
-    common = {key: vars(spec)[key] for key in KEYS if key not in spec.question.unused}
+    common = {key: vars(spec)[key] for key in _common_keys(type(spec.question))}
     given = common | {"question": spec.asked} | vars(spec.question)
     return {key: plain(value) for key, value in given.items() if value is not None}
 
@@ -129,7 +138,7 @@ def _question(
     kind = catalogue.find(asked or "regret", folder)
     if not kind.name:
         raise InputError(f"the question {kind.__name__} needs a `name`")
-    known = [key for key in KEYS if key not in kind.unused] + _keys_of(kind)
+    known = _common_keys(kind) + _keys_of(kind)
     for key in (
         x for x, value in {**table, **flags}.items() if x not in known and value is not None
     ):
@@ -146,6 +155,12 @@ def _question(
     return kind, _keyed(table, "key", known) | _keyed(flags, "flag", known)
 
 
+def _common_keys(kind: type[Question]) -> list[str]:
+    """Return those of `KEYS` that a question takes. An index goes wherever a g does."""
+    takes_index = "g" not in kind.unused and "index" not in _keys_of(kind)
+    return [key for key in KEYS if key not in kind.unused and (takes_index or key != "index")]
+
+
 def _keys_of(kind: type[Question]) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)]
 
@@ -158,7 +173,8 @@ def _check(table: Mapping[str, object], flags: Mapping[str, object], folder: Pat
     arms = _instances(given["arms"], own)
     policy = _named(given.get("policy", []), "policy", taken={})
     g = _named(given.get("g", []), "g", taken=policy)
-    if not policy and not g:
+    index = {} if "index" in own else _named(given.get("index", []), "index", taken=policy | g)
+    if not policy and not g and not index:
         policy = _named(kind.defaults["policy"], "policy", taken={})
 
     axes = given.get("grid", {})
@@ -171,7 +187,8 @@ def _check(table: Mapping[str, object], flags: Mapping[str, object], folder: Pat
         axes, horizon = {**axes, "horizon": horizon}, "horizon"
     if isinstance(arms, dict) and "instance" in axes:
         raise InputError("a table of arms gives the dimension 'instance': rename the grid's")
-    grid = _grid(axes, (len(policy) + len(g)) * (len(arms) if isinstance(arms, dict) else 1))
+    names = [*policy, *g, *index]
+    grid = _grid(axes, len(names) * (len(arms) if isinstance(arms, dict) else 1))
     if isinstance(horizon, str) and Numbers.one(horizon, "the horizon", grid).names:
         horizon = horizon.strip()
     else:
@@ -184,11 +201,12 @@ def _check(table: Mapping[str, object], flags: Mapping[str, object], folder: Pat
         arms=arms,
         policy=policy,
         g=g,
+        index=index,
         family=given.get("family"),
         horizon=horizon,
         runs=count(given.get("runs", kind.defaults["runs"]), "the number of runs", 1, MOST_RUNS),
         seed=count(given.get("seed", 0), "the seed", 0, 2**32 - 1),
-        baseline=_baseline(given.get("baseline"), [*policy, *g]),
+        baseline=_baseline(given.get("baseline"), names),
         grid=grid,
         folder=folder,
         asked=given.get("question"),
@@ -203,7 +221,7 @@ def _instances(arms: Any, keys: list[str]) -> object:
     whole_number(len(arms), "the number of instances in 'arms'", 1, MOST_INSTANCES)
     named = _named(arms, "arms", taken={})
     for name in named:
-        if name.lower() in (*KEYS, *keys):
+        if name.lower() in (*_RESERVED, *keys):
             raise InputError(f"{name!r} cannot name an instance: move its line above [arms]")
         if not name.strip():
             raise InputError("an instance in 'arms' has an empty name")
@@ -249,7 +267,7 @@ def _grid(axes: Mapping[str, object], copies: int) -> dict[str, list[float]]:
     if len(axes) > MOST_AXES:
         raise InputError(f"the grid has {len(axes)} names, and the limit is {MOST_AXES}")
     for name in axes:
-        if name in KEYS and name != "horizon":
+        if name in _RESERVED and name != "horizon":
             raise InputError(f"{name!r} cannot be a name in the grid: move its line above [grid]")
         if not str(name).isidentifier():
             raise InputError(f"the grid's name {quote(name)} must be one word, such as c or gap")

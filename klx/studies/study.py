@@ -157,6 +157,7 @@ class Study:
             self.question.read_policy(reader, x, spec.family) for x in spec.policy.values()
         ]
         self.policies += [reader.kl_ucb(source, spec.family) for source in spec.g.values()]
+        self.policies += [reader.index(source, spec.family) for source in spec.index.values()]
         self._family = Recipe(lambda _: None) if spec.family is None else reader.family(spec.family)
         is_code = {
             "the arms": any(x.origin == Origin.CODE for x in self.instances.values()),
