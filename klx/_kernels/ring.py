@@ -27,7 +27,7 @@ def empty(like: _Tree, room: int) -> _Tree:
 def pushed(ring: _Tree, entry: _Tree, count: Array | int, age: Array) -> tuple[_Tree, _Tree]:
     """The ring with the entry that follows `count` others, and the entry `age` before that one."""
     last = len(jax.tree.leaves(ring)[0]) - 1
-    ring = jax.tree.map(lambda rows, new: _put(rows, count & last, new), ring, entry)
+    ring = jax.tree.map(lambda rows, new: put(rows, count & last, new), ring, entry)
     # Read from the ring as it is after the writing, or XLA would copy it whole in every round.
     return ring, jax.tree.map(lambda rows: _get(rows, (count - age) & last), ring)
 
@@ -59,7 +59,7 @@ def _along(rows: Array, place: Array) -> tuple[Array, ...]:
 
 
 _SAFE: Any = {"mode": "promise_in_bounds", "unique_indices": True, "wrap_negative_indices": False}
-_put = _by_lanes(
+put = _by_lanes(
     lambda rows, place, new: jax.lax.dynamic_update_index_in_dim(rows, new, place, 0),
     lambda rows, place, new: rows.at[_along(rows, place)].set(new, **_SAFE),
 )
@@ -67,3 +67,10 @@ _get = _by_lanes(
     lambda rows, place: jax.lax.dynamic_index_in_dim(rows, place, keepdims=False),
     lambda rows, place: rows.at[_along(rows, place)].get(**_SAFE),
 )
+
+
+@lanes_last
+def entries(rows: Array, places: Array) -> Array:
+    """rows[places], in each lane. The rows hold single numbers, and the places have any shape."""
+    lanes = jnp.indices(places.shape, sparse=True)[places.ndim - (rows.ndim - 1) :]
+    return rows.at[places, *lanes].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from klx.arms.base import Arms
+from klx.arms.base import Arms, Bound
 from klx.arms.laws import (
     Bernoulli,
     Beta,
@@ -28,6 +28,7 @@ __all__ = [
     "BernoulliPrior",
     "Beta",
     "BetaPrior",
+    "Bound",
     "Discrete",
     "Exponential",
     "Gaussian",

@@ -1,8 +1,9 @@
 """What a set of arms is, and the checks that all kinds share."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +25,20 @@ Rule = tuple[Floats, Callable[[Floats], ArrayLike], str]
 Limit = tuple[ArrayLike, str]
 
 
+class Bound(NamedTuple):
+    """A lower bound C log T on the regret after T rounds, as T grows.
+
+    Attributes:
+        name: Whose bound it is.
+        constant: C. It is NaN if the bound does not hold for these arms.
+        note: What it assumes, as in "if the means are unimodal"; or why it does not hold.
+    """
+
+    name: str
+    constant: float
+    note: str
+
+
 class Arms:
     """A law of rewards for each arm. A subclass is a `klx.pytree` with `means` and `draw`.
 
@@ -33,6 +48,9 @@ class Arms:
         means: Each arm's true mean reward, of shape (arms,). Regret is measured against the
             largest.
         variances: The variance of each arm's reward, needed only by arms that can be tilted.
+        arm_values: What each arm is worth, of shape (arms,), if that is not its mean. Regret then
+            counts each arm's gap to the largest of these.
+        regret_name: What tables and plots call the regret.
 
     Examples:
         >>> import jax, klx
@@ -49,6 +67,8 @@ class Arms:
 
     means: Any
     variances: Any
+    arm_values: Any = None
+    regret_name = "regret"
     reward_law: Any = None
     uniform_means: ClassVar[bool] = False
 
@@ -117,6 +137,15 @@ class Arms:
         """
         raise NotImplementedError(f"{type(self).__name__} arms cannot be tilted")
 
+    def regret_bound(self) -> Bound | None:
+        """Give the arms' own lower bound on regret. It is called on the host, in float64.
+
+        Returns:
+            The bound. Unless a subclass says otherwise it is None, and klx then gives the bound
+                that it knows for the arms' law, if their regret is in their means.
+        """
+        return None
+
     def __len__(self) -> int:
         return np.shape(self.means)[-1]
 
@@ -137,7 +166,7 @@ class Arms:
 
     def _largest_gap(self) -> float:
         """Give a gap that no run exceeds."""
-        return np.ptp(np.asarray(self.support if is_prior(self) else self.means, float))
+        return np.ptp(np.asarray(self.support if is_prior(self) else values_of(self), float))
 
     def _float32_limits(self, horizon: int) -> Iterator[Limit]:
         """Yield the ways in which float32 would play a noticeably different problem."""
@@ -149,6 +178,7 @@ class Arms:
         sizes = abs(means).max() if is_traced(means) else abs(means)
         outside = ((sizes != 0) & (sizes < 1e-15)) | (sizes > 1e15)
         yield outside.any(), "a mean is outside 1e-15 to 1e15 in size"
+        means = xp.asarray(values_of(self), float)
         rounded = means.astype(np.float32).astype(means.dtype)
         gaps, played = means.max() - means, rounded.max() - rounded
         # The second term lets through means that differ only by float64's own rounding.
@@ -167,6 +197,25 @@ def require_arms(arms: object) -> Arms:
     if not is_prior(arms) and np.ndim(arms.means) != 1:
         raise InputError(f"the means have shape {np.shape(arms.means)}: vmap over many instances")
     return arms
+
+
+def values_of(arms: Arms) -> Floats:
+    """Give the numbers whose gaps regret counts: the arms' own, or else their means."""
+    return arms.means if arms.arm_values is None else arms.arm_values
+
+
+def has_own_gaps(arms: Arms) -> bool:
+    """Say whether regret counts gaps in something other than the means."""
+    return inspect.getattr_static(arms, "arm_values") is not None
+
+
+def require_mean_regret(arms: Arms, who: str) -> None:
+    """Refuse arms that define their own gaps."""
+    if has_own_gaps(arms):
+        raise InputError(
+            f"{who} is about the arms' means, and {type(arms).__name__} arms define other gaps: "
+            "give plain arms, or ask for the mean regret of these"
+        )
 
 
 def is_prior(arms: object) -> bool:

@@ -20,7 +20,7 @@ from klx._kernels.over_arms import entry
 from klx._numerics import tolerant
 from klx._pytree import Range, assign, pytree, setting, static
 from klx._random import uniform
-from klx.arms.base import Arms, Limit, Rule, is_prior, per_arm, still_holds
+from klx.arms.base import Arms, Limit, Rule, has_own_gaps, is_prior, per_arm, still_holds
 
 
 class Law(Arms):
@@ -584,7 +584,9 @@ def law_of(arms: object) -> Law | None:
 
 def tiltable(arms: object) -> Arms | None:
     """Give arms that pay by the same laws and have `cumulant` and `tilted`; or None."""
-    for own in (arms, law_of(arms)):
+    # Built-in arms of the same laws would not know which arms are best by other gaps.
+    is_own = isinstance(arms, Arms) and has_own_gaps(arms)
+    for own in (arms, None if is_own else law_of(arms)):
         if isinstance(own, Arms) and not is_prior(own) and still_holds(own, "tilted"):
             return own
     return None

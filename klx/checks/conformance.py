@@ -29,7 +29,7 @@ from klx.environments.streams import Streams
 from klx.exploration.calling import Exploration, evaluate, reads_all_arms
 from klx.families import Family
 from klx.families.series import has_series
-from klx.policies.base import AnyPolicy, Policy, suited, unwrapped
+from klx.policies.base import AnyPolicy, Policy, sized, suited, unwrapped
 from klx.policies.optimistic import kl_index_of
 
 _HORIZON, _LONGEST = 30, 10_000
@@ -58,7 +58,7 @@ def check_policy(policy: AnyPolicy, arms: Arms | None = None, *, fair_ties: bool
         >>> check_policy(klx.policies.kl_ucb(lambda t, n: jnp.sqrt(t / n)))
     """
     arms = require_arms(Bernoulli([0.6, 0.5, 0.2]) if arms is None else arms)
-    policy, key = suited(policy, arms), key_of(0)
+    policy, key = suited(sized(policy, arms, _HORIZON), arms), key_of(0)
     _check_shapes(policy, len(arms), key)
     own, index = arms_of_run(arms, key), kl_index_of(policy)
     # With no kl index, a policy may still keep a g and a family in fields of those names.
@@ -94,8 +94,10 @@ class _ByHand:
             state = policy.init(len(arms), _HORIZON)
             return call_with_key(policy.seeded, state, Streams.of(key, run).for_policy())
 
-        def select(state: object, run: int, t: int) -> Array:
-            return call_with_key(policy.select, state, Streams.of(key, run).for_round(t))
+        def select(state: object, run: int, t: int) -> tuple[Array, tuple[Array, object]]:
+            given = state, Streams.of(key, run).for_round(t)
+            arm = call_with_key(policy.select, *given)
+            return arm, call_with_key(policy.select_with_state, *given)
 
         def reward(run: int, arm: int, earlier_pulls: int) -> Array:
             streams = Streams.of(key, run)
@@ -107,7 +109,8 @@ class _ByHand:
     def pulls(self, run: int) -> np.ndarray:
         state, pulls = self.start(run), np.zeros(self.arms, int)
         for t in range(_HORIZON):
-            arm = int(self.select(state, run, t))
+            chosen, (again, state) = self.select(state, run, t)
+            expect((arm := int(chosen)) == again, "select and select_with_state chose differently")
             expect(0 <= arm < self.arms, f"select returned {arm}, which is not an arm")
             state = self.update(state, np.int32(arm), self.reward(run, arm, int(pulls[arm])))
             pulls[arm] += 1
@@ -115,7 +118,7 @@ class _ByHand:
 
     def check_choices(self, state: object, chances: np.ndarray, complaint: str) -> None:
         draws = 300 * self.arms
-        chosen = [int(self.select(state, run, 0)) for run in range(draws)]
+        chosen = [int(self.select(state, run, 0)[0]) for run in range(draws)]
         counts = np.bincount(chosen, minlength=self.arms)
         allowed = 5 * np.sqrt(draws * abs(chances * (1 - chances))) + 0.5
         expect((abs(counts - draws * chances) <= allowed).all(), complaint.format(counts))

@@ -25,7 +25,7 @@ from klx.environments import Environment, Feedback
 from klx.environments.base import blank_arm, is_plain
 from klx.environments.late import require_batches_kept
 from klx.environments.streams import Streams
-from klx.policies.base import AnyPolicy, Policy
+from klx.policies.base import AnyPolicy, Policy, choice_changes_state
 
 # Feedback with more slots than this is searched for those that have arrived.
 _FEW_SLOTS = 7
@@ -95,7 +95,10 @@ def play_round(block: Block, runs: Run, t: Array, arm: Array | None = None) -> t
         t: Array = t,
     ) -> tuple[Run, Round]:
         known = _known(policy, environment, run, t)
-        if arm is None:
+        if arm is None and choice_changes_state(policy):
+            arm, state = call_with_key(policy.select_with_state, known, streams.for_round(t))
+            arm, run = _one_arm(arm), run._replace(state=state)
+        elif arm is None:
             arm = _choice(policy, known, streams.for_round(t), environment.width)
         ok = run.ok & _are_arms(arm, len(environment))
         arm = jnp.clip(arm, 0, len(environment) - 1)
@@ -137,20 +140,23 @@ def choice(policy: Policy, environment: Environment, run: Run, t: Array, key: Ar
 
 def _known(policy: Policy, environment: Environment, run: Run, t: Array) -> object:
     """Return the state from which the policy chooses."""
-    if is_plain(environment):
+    if is_plain(environment) or choice_changes_state(policy):
         return run.state
     return policy.at_round(run.heard, t, environment.account(run.world).pulls)
 
 
 def _choice(policy: Policy, state: object, key: Array, width: int) -> Array:
     if width == 1:
-        arm = settled(jnp.int32(call_with_key(policy.select, state, key)))
-        chex.assert_rank(arm, 0, custom_message="select must return one arm")
-        return arm
+        return _one_arm(call_with_key(policy.select, state, key))
     select_several = offered(policy, "select_several")
     arms = call_with_key(lambda key: select_several(state, key, width), key)
     chex.assert_shape(arms, (width,), custom_message="select_several must return `count` arms")
     return jnp.int32(arms)
+
+
+def _one_arm(arm: Array) -> Array:
+    chex.assert_rank(arm := jnp.int32(arm), 0, custom_message="select must return one arm")
+    return settled(arm)
 
 
 def _learn_slots(block: Block, state: object, news: Feedback) -> object:

@@ -15,12 +15,12 @@ from klx._checks import is_traced, quote, whole_number
 from klx._errors import InputError, too_fine
 from klx._random import portable
 from klx._runtime.dispatch import default_platform
-from klx.arms.base import Arms, Limit, is_prior
+from klx.arms.base import Arms, Limit, is_prior, values_of
 from klx.engines.strides.pace import Pace, pace_of
 from klx.environments.base import Environment, as_arms, as_environment, laws_in, layers_of
-from klx.environments.late import is_late
+from klx.environments.late import Batched, is_late
 from klx.exploration.soundness import limits_of
-from klx.policies.base import AnyPolicy, as_policy, unwrapped
+from klx.policies.base import AnyPolicy, as_policy, choice_changes_state, sized, unwrapped
 from klx.policies.live import FLOAT32_ROUNDS
 
 # The times that a user asks to keep; None for the default ones.
@@ -69,7 +69,7 @@ def make_problem(
 ) -> Problem:
     """Build the problem, or raise if it cannot be played round by round."""
     horizon = check_problem(policy, arms, horizon)
-    key = check_key(key)
+    policy, key = sized(policy, as_arms(arms), horizon), check_key(key)
     times = checkpoints(horizon, at)
     bytes_per_time = 4 * len(arms) + 2 * jnp.result_type(float).itemsize
     run_ids = run_numbers(runs, first_run, len(times) * bytes_per_time)
@@ -123,9 +123,16 @@ def check_players(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> 
         )
     if is_late(arms) and offered(unwrapped(policy), "needs_rewards_at_once"):
         raise InputError(f"{name} needs each reward before its next choice, and these come late")
+    is_batched = any(isinstance(layer, Batched) for layer in layers_of(arms))
+    if choice_changes_state(policy) and (is_batched or width > 1):
+        raise InputError(
+            f"each choice of {name} changes its state, so it must make them one at a time: play it "
+            "with no batches, and one arm a round"
+        )
     if horizon < len(arms):
         raise InputError(f"the horizon, {horizon}, is below the number of arms, {len(arms)}")
     policy.check(as_arms(arms), horizon)
+    sized(policy, as_arms(arms), horizon)
 
 
 def check_problem(policy: AnyPolicy, arms: Arms | Environment, horizon: int) -> int:
@@ -192,8 +199,8 @@ def _limits(
     for law in (law for law in laws_in(arms) if is_traced(law) == traced):
         if info.bits == 32:
             yield from law._float32_limits(horizon)
-        elif not is_prior(law) and not is_traced(law.means):
-            gaps = np.max(law.means) - np.asarray(law.means, float)
+        elif not is_prior(law) and not is_traced(values := values_of(law)):
+            gaps = np.max(values) - np.asarray(values, float)
             yield ((gaps > 0) & (gaps < _LEAST_GAP)).any(), f"a gap is below {_LEAST_GAP:g}"
     if is_traced(policy) == traced:
         for leaf in jax.tree.leaves(policy):

@@ -17,7 +17,7 @@ from klx._errors import InputError, too_fine
 from klx._kernels.over_arms import entry, largest, pull, total
 from klx._numerics import Sum
 from klx._pytree import pytree, static
-from klx.arms.base import Arms, is_prior, require_arms
+from klx.arms.base import Arms, is_prior, require_arms, values_of
 from klx.environments.streams import Streams
 from klx.families import Family
 
@@ -143,7 +143,7 @@ class Environment:
             return width
         # Unbounded rewards set no limit, so leave ample room above the gaps of a sample of rounds.
         times = np.r_[0, np.geomspace(1, 1e6, 4096)].astype(np.int32)
-        gaps = jax.vmap(lambda t: jnp.ptp(self.arms_at(t).means))(times)
+        gaps = jax.vmap(lambda t: jnp.ptp(values_of(self.arms_at(t))))(times)
         return 16 * float(np.max(gaps, where=np.isfinite(gaps), initial=0))
 
     @property
@@ -210,7 +210,9 @@ class Environment:
             after = World(pulls, world.shortfall.add(jnp.max(arms.means) - reward))
         else:
             best = jnp.where(arms._is_valid(), largest(arms.means), jnp.nan)
-            after = world.after(pulls, best - reward, best - entry(arms.means, arm))
+            values = values_of(arms)
+            loss = jnp.where(arms._is_valid(), largest(values), jnp.nan) - entry(values, arm)
+            after = world.after(pulls, best - reward, loss)
         return after, Feedback(arm, reward)
 
     def account(self, world: Any) -> Account:
@@ -226,7 +228,8 @@ class Environment:
             return self.arms.account(world)
         if world.regret is not None:
             return Account(world.pulls, world.regret.total, world.shortfall.total)
-        return Account(world.pulls, regret_of(world.pulls, self.arms.means), world.shortfall.total)
+        regret = regret_of(world.pulls, values_of(self.arms))
+        return Account(world.pulls, regret, world.shortfall.total)
 
     def no_feedback(self, streams: Streams) -> Feedback:
         """Give a feedback in which nothing has arrived, for a subclass to keep in its first world.

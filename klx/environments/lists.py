@@ -13,6 +13,7 @@ from klx._kernels.over_arms import entry, in_turn, next_reward, smallest, total,
 from klx._numerics import Sum
 from klx._pytree import assign, pytree, setting
 from klx.arms import Arms, Bernoulli
+from klx.arms.base import require_mean_regret
 from klx.arms.laws import kind_of
 from klx.environments.base import Account, Environment, Feedback, World, laws_in, layers_of
 from klx.environments.late import is_only_late
@@ -37,7 +38,7 @@ class _Lists(Environment):
         return late
 
     def __post_init__(self) -> None:
-        laws_in(self.arms)
+        require_mean_regret(laws_in(self.arms)[0], "playing several arms a round")
         for layer in layers_of(self.arms):
             if overrides(layer, Environment, "reset", "step", "account"):
                 name, inner = type(self).__name__, type(layer).__name__

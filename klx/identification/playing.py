@@ -19,7 +19,7 @@ from klx._kernels.over_arms import total
 from klx._numerics import tolerant
 from klx._pytree import pytree
 from klx._runtime.driver import lanes_for, over_runs
-from klx.arms.base import Arms, is_prior
+from klx.arms.base import Arms, is_prior, require_mean_regret
 from klx.arms.laws import kind_of, law_of
 from klx.engines.block import Block
 from klx.engines.loop import Run, play_round, start_runs, state_size
@@ -39,13 +39,15 @@ from klx.environments.streams import Streams
 from klx.identification.method import DELTA, MAX_DRAWS, Method, MethodState
 from klx.identification.sampling import AsPolicyDoes, BothSides, LeaderOfPair
 from klx.identification.thresholds import refuse_nan, text_of
-from klx.policies.base import Policy, require_family_fits
+from klx.policies.base import Policy, require_family_fits, unwrapped
 from klx.policies.optimistic import as_family
 from klx.theory.allocation import characteristic_time
 from klx.theory.conditions import is_per_arm, same_family
 
 # Runs in one call of a compiled program, for each of its lanes.
 _RELAYS = 32
+# A policy's state is written anew whenever a lane takes its next run, so it must be small.
+_MOST_NUMBERS = 2**17
 # These pass on each arm's own rewards and no others, whatever their values.
 _FAITHFUL = (
     Environment,
@@ -219,6 +221,7 @@ def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws:
     law = laws_in(arms)[0]
     if is_changing(arms):
         raise InputError("means that change have no best arm to name: ask for their regret instead")
+    require_mean_regret(law, "naming the best arm")
     most = whole_number(max_draws, "the cap on draws", len(arms), MAX_HORIZON)
     check_numbers((method, arms))
     task = Task(method := method.suited_to(arms), DELTA.check(delta, "delta"), most)
@@ -237,9 +240,21 @@ def admit(method: Method, arms: Arms | Environment, delta: ArrayLike, max_draws:
                 "give an epsilon above 0"
             )
     if isinstance(method.sampling, AsPolicyDoes):
-        check_problem(method.sampling.policy, arms, most)
+        task = Task(_sized(method, method.sampling.policy, arms, most), task.delta, most)
     refuse_nan(method._threshold(), task.delta, len(arms), most)
     return task
+
+
+def _sized(method: Method, policy: Policy, arms: Arms | Environment, most: int) -> Method:
+    """Validate a method's regret policy, and size it for the cap on draws."""
+    longer = policy.for_horizon(most)
+    if longer is not policy and (size := state_size(longer, arms)) > _MOST_NUMBERS:
+        raise InputError(
+            f"{type(unwrapped(policy)).__name__} would keep {size:,} numbers in each run, and the "
+            f"limit here is {_MOST_NUMBERS:,}: lower the cap on draws, which is {most:,}"
+        )
+    check_problem(policy, arms, most)
+    return dataclasses.replace(method, sampling=AsPolicyDoes(longer))
 
 
 def warnings_before(task: Task, arms: Arms | Environment) -> list[str]:

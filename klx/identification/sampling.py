@@ -25,7 +25,7 @@ from klx._pytree import pytree, static
 from klx._random import call_with_key, random_words
 from klx.identification.stopping import Evidence, Standing
 from klx.policies import Statistics
-from klx.policies.base import Policy
+from klx.policies.base import Policy, choice_changes_state
 from klx.policies.posterior import posterior_draws
 
 # What a rule keeps between draws: any pytree of arrays.
@@ -115,7 +115,8 @@ class AsPolicyDoes(SamplingRule[object]):
         return call_with_key(self.policy.seeded, self.policy.init(arms, most), key)
 
     def choose(self, memory: object, evidence: Evidence, standing: Standing, key: Array) -> Choice:
-        return memory, call_with_key(self.policy.select, memory, key)
+        arm, memory = call_with_key(self.policy.select_with_state, memory, key)
+        return memory, arm
 
     def learn(self, memory: object, arm: Array, reward: Array) -> object:
         return self.policy.update(memory, arm, reward)
@@ -129,6 +130,9 @@ class AsPolicyDoes(SamplingRule[object]):
         t: Array,
         count: int,
     ) -> Choice:
+        if choice_changes_state(self.policy):
+            memory, arm = self.choose(memory, evidence, standing, key)
+            return memory, jnp.asarray(arm)[None]
         state = self.policy.at_round(memory, t, evidence.drawn.astype(jnp.int32))
         if count == 1:
             return memory, jnp.asarray(call_with_key(self.policy.select, state, key))[None]

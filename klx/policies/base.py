@@ -12,19 +12,21 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
+from klx._capabilities import offered, overrides
 from klx._checks import is_traced, quote
 from klx._errors import InputError
-from klx._kernels.over_arms import argmax_by_word, marked
+from klx._kernels.over_arms import argmax_by_word, entry, marked, once, spread
 from klx._pytree import pytree
 from klx._random import random_words
-from klx.arms import Arms
+from klx.arms.base import Arms, Bound
 from klx.exploration.formulas import Formula
 from klx.exploration.soundness import refuse_nan
 from klx.families import Family
 from klx.policies.live import Requirements, compiled_when_live, require_choice
 
 Numbers = Sequence[float] | np.ndarray | Array
+# In float32, the narrowest block of runs then takes 1 GiB.
+MOST_NUMBERS = 2**23
 
 
 class AnyPolicy(Protocol):
@@ -83,6 +85,22 @@ class Policy:
                 raises `InputError`; under `jit` it gives -1, which fails a simulated run.
         """
         raise NotImplementedError
+
+    def select_with_state(self, state: Any, key: Array) -> tuple[Array, Any]:
+        """Choose as `select` does, and leave in the state something that the choice drew.
+
+        The engines call this in place of `select`. A subclass that overrides it is shown its own
+        state, without `at_round`, and is refused batches and several plays.
+
+        Args:
+            state: What `init` or `update` returned.
+            key: One JAX random key.
+
+        Returns:
+            The arm, and the state for `update`, with the same shapes and dtypes. Unless a subclass
+                says otherwise, it is the one given.
+        """
+        return self.select(state, key), state
 
     def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
         """Learn from one reward.
@@ -192,6 +210,35 @@ class Policy:
         """
         return self
 
+    def for_horizon(self, horizon: int) -> "Policy":
+        """The same policy, with its state sized for so many rounds.
+
+        The horizon that `init` is given may be traced. This one never is, so the policy can keep it
+        in a static field, and `init` can then make arrays of that length. A state that is sized so
+        may hold at most 2²³ numbers.
+
+        Args:
+            horizon: The number of rounds.
+
+        Returns:
+            The policy that the engines play. Unless a subclass says otherwise, it is this one.
+        """
+        return self
+
+    def regret_bound(self, arms: Arms) -> Bound | None:
+        """Give the lower bound on regret under what the policy assumes, such as a graph of arms.
+
+        It is called on the host, in float64.
+
+        Args:
+            arms: Arms with fixed means.
+
+        Returns:
+            What `klx.arms.Arms.regret_bound` does. Unless a subclass says otherwise it is None,
+                for a policy that assumes no structure.
+        """
+        return None
+
     def _observe(
         self,
         state: Any,
@@ -239,6 +286,14 @@ class Wrapper(Policy):
     def select(self, state: Any, key: Array) -> Array:
         return self.policy.select(state, key)
 
+    def select_with_state(self, state: Any, key: Array) -> tuple[Array, Any]:
+        own = method_of(self.policy, "select_with_state")
+        return (own or super().select_with_state)(state, key)
+
+    def for_horizon(self, horizon: int) -> Policy:
+        inner = (own := method_of(self.policy, "for_horizon")) and own(horizon)
+        return self if not own or inner is self.policy else dataclasses.replace(self, policy=inner)
+
     def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
         return self.policy.update(state, arm, reward)
 
@@ -280,6 +335,34 @@ def as_policy(policy: AnyPolicy) -> Policy:
 def suited(policy: AnyPolicy, arms: Arms) -> Policy:
     """The policy that an engine plays on these arms."""
     return as_policy(as_policy(policy).suited_to(arms))
+
+
+def sized(policy: AnyPolicy, arms: Arms, horizon: int) -> AnyPolicy:
+    """The policy that an engine plays for so many rounds; or raise, if its state is too large."""
+    own = method_of(policy, "for_horizon")
+    if not own or (longer := own(horizon)) is policy:
+        return policy
+    state = jax.eval_shape(lambda: suited(longer, arms).init(len(arms), horizon))
+    name = type(unwrapped(policy)).__name__
+    require_room(sum(x.size for x in jax.tree.leaves(state)), f"{name}, for {horizon:,} rounds,")
+    return longer
+
+
+def require_room(numbers: int, who: str) -> None:
+    """Refuse a state that holds too many numbers."""
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"{who} keeps {numbers:,} numbers in each run, and the limit is {MOST_NUMBERS:,}: "
+            "play fewer rounds or fewer arms"
+        )
+
+
+def choice_changes_state(policy: AnyPolicy) -> bool:
+    """Say whether the policy has a `select_with_state` of its own."""
+    if isinstance(policy, Wrapper):
+        return choice_changes_state(policy.policy)
+    has_method = method_of(policy, "select_with_state") is not None
+    return has_method and overrides(policy, Policy, "select_with_state")
 
 
 def wrapped_field(policy: AnyPolicy) -> str | None:
@@ -360,7 +443,41 @@ def fair_argmax(scores: Array, key: Array) -> Array:
 
 @compiled_when_live
 def _fair_argmax(scores: Array, key: Array) -> Array:
-    return argmax_by_word(scores, random_words(key)[0])
+    return once(argmax_by_word(scores, random_words(key)[0]))
+
+
+def at_arm(values: Array, arm: Array) -> Array:
+    """values[arm], in a form that stays fast when many runs are played side by side.
+
+    Args:
+        values: A number for each arm, of shape (arms,).
+        arm: One integer, counted from 0.
+
+    Returns:
+        That arm's number.
+
+    Examples:
+        >>> print(at_arm(jnp.array([5, 7]), 1))
+        7
+    """
+    return once(entry(values, arm))
+
+
+def for_each_arm(value: ArrayLike, arms: int) -> Array:
+    """One number, repeated for each arm. Many runs play faster so than by broadcasting.
+
+    Args:
+        value: One number or flag.
+        arms: The number of arms.
+
+    Returns:
+        An array of shape (arms,).
+
+    Examples:
+        >>> print(for_each_arm(1, arms=3) == jnp.arange(3))
+        [False  True False]
+    """
+    return spread(jnp.asarray(value), jnp.zeros(arms))
 
 
 def require_rewards_in(arms: Arms, low: ArrayLike, high: ArrayLike, who: str) -> None:

@@ -329,7 +329,7 @@ def _around(policy: AnyPolicy, wrap: Callable[[ScoringPolicy], Policy]) -> Polic
         raise InputError(
             f"only an index policy or Thompson sampling can forget, and only in one way, not {name}"
         )
-    for method in ("init", "update", "at_round"):
+    for method in ("init", "update", "at_round", "select_with_state", "for_horizon"):
         if overrides(policy, ScoringPolicy, method):
             raise InputError(f"{name} cannot forget, since forgetting would replace its {method}")
     return wrap(policy)

@@ -20,7 +20,7 @@ from klx._pytree import pytree, static
 from klx._random import key_of
 from klx._runtime.dispatch import structure
 from klx._runtime.threads import Memo
-from klx.arms.base import is_prior
+from klx.arms.base import is_prior, values_of
 from klx.engines.exact import ExactResult
 from klx.engines.problem import Problem, check_numbers, checkpoints
 from klx.engines.recorders import Recorder
@@ -36,7 +36,7 @@ from klx.results.sums import WEIGHT, Histogram, Number
 from klx.specs import catalogue
 from klx.specs.recipes import Reader, Recipe
 from klx.specs.syntax import choose, count, listed, real
-from klx.theory.lower import bound_constant, named_bound
+from klx.theory.lower import NO_STRUCTURE, bound_constant, named_bound
 from klx.unlucky.estimate import in_words
 from klx.unlucky.runs import leap_with_weights
 
@@ -85,6 +85,8 @@ _VARIABLES = {
     "fragile": Variable("whether the mean rests on a handful of runs that no tilt explains"),
     "bound_constant": Variable("the C of the lower bound C log T; NaN if none is known"),
     "bound_name": Variable("whose lower bound that is"),
+    "bound_note": Variable("what that bound assumes, or why there is none"),
+    "regret_name": Variable("what the arms call their regret"),
     "change_times": Variable("the rounds after which the means change, as a JSON list"),
 }
 # The numbers that a measure reads, for each structure of a problem.
@@ -216,12 +218,20 @@ class Regret(Question):
         }
 
     def describe(self, point: Point) -> dict[str, ArrayLike]:
-        name, constant = (point.rounds and named_bound(point.arms)) or ("", np.nan)
-        changes = changes_of(point.arms, point.horizon) if point.rounds else []
-        return {"bound_constant": constant, "bound_name": name, "change_times": json.dumps(changes)}
+        played = [cell.policy for cell in point.cells if cell.engine]
+        name, constant, note = (played and named_bound(point.arms, played)) or ("", np.nan, "")
+        return {
+            "bound_constant": constant,
+            "bound_name": "" if math.isnan(constant) else name,
+            "bound_note": note,
+            "regret_name": laws_in(point.arms)[0].regret_name if played else "",
+            "change_times": json.dumps(changes_of(point.arms, point.horizon) if played else []),
+        }
 
     def quantity(self, result: "Dataset") -> str:
-        return result.attrs.get("ranked_by", "regret")
+        names = set(np.ravel(result.get("regret_name", ""))) - {""}
+        ranked_by = result.attrs.get("ranked_by", "regret")
+        return ranked_by.replace("regret", names.pop()) if len(names) == 1 else ranked_by
 
     def ranked_by(self, result: "Dataset") -> tuple["DataArray", "DataArray"]:
         return result.final_regret, result.final_stderr
@@ -262,9 +272,13 @@ class Regret(Question):
             apart and len(cells) > 1
         )
         lines += _on_rare_runs(result, cells[(cells.problem == "") & (cells.engine != "exact")])
+        notes = result.get("bound_note", NO_STRUCTURE)
         if "rank" not in cells and (bound := _lower_bound(result)):
             line = "{name} lower bound, as T grows: {constant:.4g} log T = {regret:.4g}"
-            lines.append(line.format(**bound))
+            lines.append(f"{line.format(**bound)}, {np.ravel(notes)[0]}")
+        if "bound_note" in result:
+            reasons = np.ravel(notes.where(result.bound_name == "", ""))
+            lines += [f"No lower bound is given, as {x}." for x in dict.fromkeys(reasons) if x]
         return lines
 
     def doubts(self, result: "Dataset", cells: "DataFrame") -> Iterator[str]:
@@ -283,7 +297,8 @@ class Regret(Question):
     def report(self, result: "Dataset") -> dict[str, Any]:
         changes = json.loads(result.change_times.item())
         report = super().report(result.drop_vars(["final_regret", "final_stderr"]))
-        return report | {"lower_bound": _lower_bound(result), "changes": changes}
+        named = {x: result[x].item() for x in ("bound_note", "regret_name") if x in result}
+        return report | {"lower_bound": _lower_bound(result), **named, "changes": changes}
 
     def divided(self, result: "Dataset", rate: str) -> "Dataset":
         rate = choose("rate for --divide-by", rate, _RATES)
@@ -428,7 +443,7 @@ def _past_rounding(thresholds: list[float], point: Point) -> tuple[float, ...]:
     dtype = np.finfo("float64" if is_float64 else jax.dtypes.canonicalize_dtype(float).name)
     relative, absolute, width = 0.0, 0.0, as_environment(point.arms).width
     for law in (law for law in laws_in(point.arms) if not is_prior(law)):
-        means = np.sort(np.asarray(law.means, float))
+        means = np.sort(np.asarray(values_of(law), float))
         errors = abs(means) * float(dtype.eps) / 2
         gaps = np.subtract.outer(means[-width:], means[:-width])
         slack = np.add.outer(errors[-width:], errors[:-width])[gaps > 0]

@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import platform
 
+import jax
 import numpy as np
 import xarray
 
@@ -96,8 +97,10 @@ def _of_points(study: Study) -> dict[str, np.ndarray]:
             means[: len(point.arms)] = study.instances[point.instance].table_means or point.means
         return {"means": means, "horizon": point.horizon, **study.question.describe(point)}
 
-    described = {key: describe(x) for key, x in {x.key: x for x in study.points}.items()}
-    rows = [described[point.key] for point in study.points]
+    # A lower bound may rest on what a policy's structure assumes.
+    keys = [(x.key, *(jax.tree.structure(cell.policy) for cell in x.cells)) for x in study.points]
+    described = {key: describe(x) for key, x in dict(zip(keys, study.points, strict=True)).items()}
+    rows = [described[key] for key in keys]
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 

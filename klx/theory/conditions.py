@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from klx._checks import Floats, as_floats, is_traced, require
 from klx._errors import InputError, too_fine
 from klx.arms import Arms
-from klx.arms.base import is_prior, require_arms
+from klx.arms.base import is_prior, require_arms, require_mean_regret
 from klx.families import Family
 from klx.policies.base import require_family_fits
 from klx.policies.optimistic import as_family
@@ -51,6 +51,7 @@ def means_and_gaps(arms: Arms) -> tuple[Array, Array]:
     """Return the means of one fixed instance, and how far each is below the best."""
     if is_prior(require_arms(arms)):
         raise InputError("this theorem is about one set of means, and a prior has many")
+    require_mean_regret(arms, "this theorem")
     means = arms.means
     if is_traced(arms):
         means = jnp.where(arms._is_valid(), means, jnp.nan)

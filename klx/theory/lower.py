@@ -1,6 +1,7 @@
 """The constants C in liminf R_T / log T >= C, which no consistent policy can beat."""
 
 import math
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,16 @@ from jax import Array
 
 from klx._checks import library_for
 from klx._errors import InputError
-from klx.arms.base import Arms
+from klx.arms.base import Arms, Bound, has_own_gaps, is_prior
 from klx.arms.laws import Beta, Gaussian, law_of
 from klx.empirical import kinf
 from klx.environments import Environment, MultiplePlays
 from klx.environments.late import without_lateness
 from klx.families import Family
+from klx.policies.base import AnyPolicy, method_of, unwrapped
 from klx.theory.conditions import family_for, gap_over, means_and_gaps
+
+NO_STRUCTURE = "assuming no structure among the arms"
 
 
 def lai_robbins(arms: Arms, family: Family | None = None) -> Array:
@@ -101,22 +105,38 @@ def burnetas_katehakis(arms: Arms) -> Array:
     return gap_over(gaps, kinf(unit, weights, (means.max() - start) / width))
 
 
-def named_bound(arms: Arms | Environment) -> tuple[str, float] | None:
-    """Return the name and the constant of the lower bound for these arms, if one is known."""
+def named_bound(arms: Arms | Environment, policies: Iterable[AnyPolicy] = ()) -> Bound | None:
+    """Return the least lower bound that the arms or these policies know, which holds for them all.
+
+    If one of them assumes what is not so, the constant is NaN, and the note says why.
+    """
     # A policy that learns late can do no better than one that learns at once.
     arms, plays = without_lateness(arms), 1
     if type(arms) is MultiplePlays:
         plays, arms = arms.width, arms.arms
-    if (law := law_of(arms)) is None:
+    if not isinstance(arms, Arms) or is_prior(arms):
         return None
     with jax.enable_x64():
-        if law.natural_family is not None and arms.family is not None:
-            name = "Anantharam-Varaiya-Walrand" if plays > 1 else "Lai-Robbins"
-            return name, float(_for_plays(arms.family, law.means, np.sort(law.means)[-plays]))
-        if plays > 1 or not (isinstance(law, Gaussian) or np.isfinite(law.support).all()):
-            return None
-        constant = burnetas_katehakis if isinstance(law, Beta) else jax.jit(burnetas_katehakis)
-        return "Burnetas-Katehakis", float(constant(law))
+        if is_own := (own := arms.regret_bound()) is not None:
+            own = own if plays == 1 else None
+        offers = (method_of(unwrapped(policy), "regret_bound") for policy in policies)
+        bounds = [*(offer(arms) for offer in offers if offer), own]
+        bounds += [] if is_own or has_own_gaps(arms) else [_without_structure(arms, plays)]
+    known = [Bound(x[0], float(x[1]), x[2]) for x in bounds if x]
+    return min(known, key=lambda x: np.nan_to_num(x.constant, nan=-1), default=None)
+
+
+def _without_structure(arms: Arms, plays: int) -> Bound | None:
+    if (law := law_of(arms)) is None:
+        return None
+    if law.natural_family is not None and arms.family is not None:
+        name = "Anantharam-Varaiya-Walrand" if plays > 1 else "Lai-Robbins"
+        constant = _for_plays(arms.family, law.means, np.sort(law.means)[-plays])
+        return Bound(name, constant, NO_STRUCTURE)
+    if plays > 1 or not (isinstance(law, Gaussian) or np.isfinite(law.support).all()):
+        return None
+    solve = burnetas_katehakis if isinstance(law, Beta) else jax.jit(burnetas_katehakis)
+    return Bound("Burnetas-Katehakis", float(solve(law)), NO_STRUCTURE)
 
 
 @jax.jit
@@ -125,6 +145,6 @@ def _for_plays(family: Family, means: Array, last: Array) -> Array:
     return gap_over(jnp.maximum(last - means, 0), family.kl(means, last))
 
 
-def bound_constant(arms: Arms | Environment) -> float:
+def bound_constant(arms: Arms | Environment, policies: Iterable[AnyPolicy] = ()) -> float:
     """Return the constant of `named_bound`, or NaN."""
-    return (named_bound(arms) or ("", math.nan))[1]
+    return bound.constant if (bound := named_bound(arms, policies)) else math.nan

@@ -126,10 +126,10 @@ def test_unknown_variances_have_a_higher_lower_bound():
 
         return minimize_scalar(kl).fun
 
-    name, constant = named_bound(klx.arms.GaussianUnknownVariance(means, variances))
+    name, constant, _ = named_bound(klx.arms.GaussianUnknownVariance(means, variances))
     assert name == "Burnetas-Katehakis"
     assert_allclose(constant, 0.5 / least_divergence(0.5, 0.25) + 3 / least_divergence(3, 4))
-    name, known = named_bound(klx.arms.Gaussian(means, variances))
+    name, known, _ = named_bound(klx.arms.Gaussian(means, variances))
     assert name == "Lai-Robbins"
     assert_allclose(known, 2 * 0.25 / 0.5 + 2 * 4 / 3)
     assert named_bound(GaussianPrior()) is None
