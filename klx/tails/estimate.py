@@ -14,10 +14,10 @@ from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._runtime.dispatch import require_host
 from klx._runtime.driver import Progress
-from klx.arms.base import Arms, is_prior
+from klx.arms.base import Arms, is_prior, require_mean_regret
 from klx.engines.problem import MAX_RUNS, Problem, check_key, check_problem
-from klx.environments.base import Environment, as_environment, is_changing, laws_in
-from klx.policies.base import AnyPolicy
+from klx.environments.base import Environment, as_arms, as_environment, is_changing, laws_in
+from klx.policies.base import AnyPolicy, sized
 from klx.tails import mixture
 from klx.tails.mixture import Runs
 from klx.tails.playing import play
@@ -107,6 +107,7 @@ def admit(
 ) -> tuple[int, int, np.ndarray]:
     """Validate the problem, and return its horizon, runs and levels; or raise."""
     horizon = check_problem(policy, arms, horizon)
+    require_mean_regret(laws_in(arms)[0], "the tail of regret")
     tilted_part(arms)
     levels = np.atleast_1d(as_floats(above, "the levels in `above`"))
     if levels.ndim > 1 or len(levels) > MOST_LEVELS:
@@ -135,7 +136,7 @@ def estimate(
     progress: Progress | None = None,
 ) -> Tail:
     """Do what `tail` does, without its checks and warnings."""
-    tilts = tilts_of(arms, horizon)
+    policy, tilts = sized(policy, as_arms(arms), horizon), tilts_of(arms, horizon)
     bars, possible = _bars(arms, tilts.means, horizon, above)
     size = min(runs // 10, _LARGEST_BATCH, _MOST_RATIOS // tilts.theta.size)
     problem = Problem(policy, arms, key, np.arange(size), np.array([horizon]), horizon)

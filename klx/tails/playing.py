@@ -25,7 +25,7 @@ from klx.engines.loop import Run, choice, play_round, start_runs, state_size
 from klx.engines.problem import Problem
 from klx.environments.base import Account, Environment, Feedback, is_changing, is_plain
 from klx.environments.streams import Streams
-from klx.policies.base import Policy, unwrapped
+from klx.policies.base import Policy, choice_changes_state, unwrapped
 from klx.policies.indexed import IndexPolicy
 from klx.tails.mixture import GRAIN, Runs, aim_grains, weights
 from klx.tails.tilts import PICK_THETAS, Tilts
@@ -178,8 +178,10 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
 
     def one_round(t: Array, now: tuple[Run, Array, Array]) -> tuple[Run, Array, Array]:
         (runs, first_sums, picks), arm = now, None
-        # An index policy draws only to break ties, which is not worth asking again.
-        if not isinstance(unwrapped(block.policy), IndexPolicy):
+        # An index policy draws only to break ties, which is not worth asking again. A choice that
+        # changes the state must be the policy's own.
+        is_index = isinstance(unwrapped(block.policy), IndexPolicy)
+        if not is_index and not choice_changes_state(block.policy):
             arm, ratios = _pick(block, runs, t)
             picks += (t < tilts.lengths)[:, None, None] * ratios
         return play_round(block, runs, t, arm)[0], noted(runs, first_sums), picks

@@ -16,8 +16,8 @@ from klx.engines.recorders import Recorder
 from klx.engines.registry import ENGINES, choose_engine, pace_of
 from klx.engines.result import Curve
 from klx.engines.rounds import record_runs
-from klx.environments.base import Account, Environment
-from klx.policies.base import AnyPolicy
+from klx.environments.base import Account, Environment, as_arms
+from klx.policies.base import AnyPolicy, sized
 from klx.unlucky.estimate import Parts, in_words, stages
 from klx.unlucky.runs import (
     FIRST_UNLUCKY,
@@ -149,6 +149,7 @@ def weighted_runs(
     run_ids = np.asarray(run_numbers(runs, 0, len(times) * 24 * (len(arms) + 2)))
     runs, horizon, has_tilt = len(run_ids), int(horizon), can_be_unlucky(arms)
     pace = None if engine == "leaps" else pace_of(policy, arms, horizon, runs * horizon)
+    policy = sized(policy, as_arms(arms), horizon)
     problem = Problem(policy, arms, check_key(key), run_ids, times, horizon, pace=pace)
     is_small = engine != "leaps" and is_small_job(arms, runs * horizon)
 

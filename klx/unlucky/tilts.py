@@ -6,6 +6,7 @@ arm, with θ > 0. Any θ gives an estimate with no bias, so these choices need o
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from klx._checks import Floats
 from klx._numerics import tolerant
-from klx.arms import Arms
+from klx.arms.base import Arms, has_own_gaps, values_of
 
 # The arms that may be tilted, from the best down; the sets of them that are lowered together; and
 # the arms that are lifted, one at a time, to meet the first of those sets.
@@ -83,7 +85,7 @@ def grid_for(horizon: int) -> tuple[int, int]:
 @tolerant
 def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
-    arms, members, lifted, bars, importance = _sets(law.means, plays)
+    arms, members, lifted, bars, importance = _sets(values_of(law), plays)
     lengths, sizes = lengths_of(grid[0]), (members | lifted).sum(0)
     log_theta, means, kl = (x[:, arms].T for x in _ladder(law))
 
@@ -171,12 +173,16 @@ def _sets(means: Array, plays: int) -> _Sets:
 
 
 def _ladder(law: Arms) -> tuple[Array, Array, Array]:
-    """Give log(-θ), the tilted mean and the kl to the own law, each (ladder, arms)."""
+    """Give log(-θ), the tilted value and the kl to the own law, each (ladder, arms)."""
     spread = jnp.sqrt(jnp.where(law.variances > 0, law.variances, 1))
     log_theta = jnp.asarray(_LADDER)[:, None] - jnp.log(spread)
-    means = lax.map(lambda x: law.tilted(-jnp.exp(x)).means, log_theta, batch_size=9)
-    means = lax.cummin(jnp.minimum(means, law.means))
+
+    def falling(read: Callable[[Arms], Floats]) -> Array:
+        tilted = lax.map(lambda x: read(law.tilted(-jnp.exp(x))), log_theta, batch_size=9)
+        return lax.cummin(jnp.minimum(tilted, read(law)))
+
+    means = falling(lambda arms: arms.means)
     # The kl is the integral of θ d(mean). Unlike θ mean - ψ, that keeps its digits at both ends.
     middles = jnp.exp((log_theta[1:] + log_theta[:-1]) / 2)
     kl = jnp.concatenate([0 * means[:1], middles * (means[:-1] - means[1:])]).cumsum(0)
-    return log_theta, means, kl + 1e-20
+    return log_theta, falling(values_of) if has_own_gaps(law) else means, kl + 1e-20
