@@ -7,11 +7,10 @@ from xarray import Dataset
 
 from klx.cli import terminal
 from klx.questions.base import Column, Question
-from klx.results import export, ranking, text
+from klx.results import ranking, text
 
 # The table of one point is turned on its side if it has more columns than this.
 _MOST_COLUMNS = 8
-_TIES = "cannot be told from the best, at 5% risk over all the pairs"
 
 
 def print_cells(question: Question, result: Dataset, cells: DataFrame, title: str) -> None:
@@ -31,7 +30,7 @@ def print_cells(question: Question, result: Dataset, cells: DataFrame, title: st
     differences = f" Differences are from {result.attrs['baseline']}, paired." * is_compared
     terminal.say(f"± is one standard error.{differences}")
     if is_ranked:
-        terminal.say(f"* {_TIES}.")
+        terminal.say(f"* {ranking.TIES}.")
     for line in question.notes(result, cells):
         terminal.say(line)
 
@@ -63,32 +62,3 @@ def _difference(baseline: str) -> Column:
         return "" if row.policy == baseline else written
 
     return Column("difference", write)
-
-
-def to_latex(
-    question: Question, result: Dataset, cells: DataFrame, best: DataFrame, title: str
-) -> bytes:
-    """Return the columns of each instance, with a row for each policy among the best in any."""
-    first, *others = (column for column in question.table(result, cells) if column.panel)
-
-    def figures(rows: DataFrame | None) -> list[export.Figure]:
-        if rows is None or (cell := rows.iloc[0]).problem:
-            return [export.Figure("--")] * (1 + len(others))
-        mean = export.Figure(
-            first.text(cell) or "--", cell.tied, bool(cell.fragile or cell.unranked)
-        )
-        return [mean, *(export.Figure(column.text(cell)) for column in others)]
-
-    headers, names = ["policy"], ranking.grid_names(result, "instance")
-    for rows in (instances := ranking.by_instance(cells, result)):
-        headers += [ranking.place(rows.iloc[0], names) or first.header, *(x.header for x in others)]
-    columns = [ranking.by_policy(rows, result) for rows in instances]
-    lines: list[list[str | export.Figure]] = [
-        [policy, *(figure for column in columns for figure in figures(column.get(policy)))]
-        for policy in ranking.by_policy(best, result)
-    ]
-    caption = (
-        f"{title}. Mean {first.header} of a whole run. ± is one standard error. Bold {_TIES} of a "
-        "column. A dagger marks a mean that rests on a handful of runs, or that has no rank."
-    )
-    return export.to_latex(headers, lines, 1, caption)

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from klx._errors import PrecisionError
 from klx.results import text as written
+from klx.results.text import printable
 
 _Value = TypeVar("_Value")
 
@@ -38,15 +39,6 @@ def harden_streams() -> None:
         stream and _Stream(stream.buffer, stream.encoding, errors="backslashreplace")
         for stream in (sys.stdout, sys.stderr)
     )
-
-
-def printable(text: object) -> str:
-    r"""Return text with its control characters spelt out, so that it cannot steer a terminal.
-
-    >>> print(printable("a\x1b[2Jb"))
-    a\x1b[2Jb
-    """
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def say(text: str) -> None:

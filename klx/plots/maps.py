@@ -3,6 +3,7 @@
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize, SymLogNorm
 from numpy.typing import ArrayLike
 
@@ -11,6 +12,7 @@ from klx._errors import InputError
 from klx.plots import style
 from klx.plots.canvas import axes_or_new, log_scale
 
+NO_VALUE = "#C8C8C8"
 _MOST_TICKS = 7
 
 
@@ -67,16 +69,21 @@ def heat_map(
         x_edges,
         y_edges,
         values[np.ix_(rows, columns)],
-        cmap=matplotlib.colormaps["RdBu_r" if centred else "viridis"].with_extremes(bad="#C8C8C8"),
+        cmap=matplotlib.colormaps["RdBu_r" if centred else "viridis"].with_extremes(bad=NO_VALUE),
         norm=_norm(values.compressed(), centred, log_z),
         rasterized=True,
     )
-    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02)
+    colour_bar(mesh, [ax], label)
+    style.label(ax, xlabel, ylabel)
+    return ax
+
+
+def colour_bar(mesh: QuadMesh, axes: list[Axes], label: str) -> None:
+    """Put one colour bar beside some panels."""
+    bar = axes[0].figure.colorbar(mesh, ax=axes, pad=0.02)
     bar.ax.tick_params(labelsize=style.FONT_SIZE - 1)
     bar.ax.spines[:].set_visible(False)
     style.label(bar.ax, y=label)
-    style.label(ax, xlabel, ylabel)
-    return ax
 
 
 def _edges(places: ArrayLike, cells: int, log: bool, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -47,7 +47,7 @@ def tail(
         >>> import klx
         >>> chances = np.array([1e-2, 1e-4])
         >>> found = klx.Tail(np.array([10, 100]), chances, chances / 20, np.full(2, 400), 5.0, 0.1)
-        >>> print(tail({"mine": found}, exponent=1).lines[1].get_ydata())
+        >>> print(tail({"mine": found}, exponent=1).lines[1].get_ydata()[[0, -1]])
         [0.001  0.0001]
     """
     points = {name: _known(x) for name, x in by_name(results).items()}
@@ -59,9 +59,9 @@ def tail(
         ax.scatter(above, chance, s=14, color=colour_of(ax, name), zorder=3)
         own = own if exponent is None else exponent
         if len(above) > 1 and np.isfinite(own):
-            ends = above[[0, -1]]
-            line = chance[-1] * (ends / ends[1]) ** -own
-            ax.plot(ends, line, ":", color=colour_of(ax, name), linewidth=1.2)
+            levels = np.geomspace(above[0], above[-1])
+            line = chance[-1] * (levels / above[-1]) ** -own
+            ax.plot(levels, line, ":", color=colour_of(ax, name), linewidth=1.2)
             slopes.append(own)
     if slopes:
         bound(ax, [], [], "the slope as T grows")

@@ -14,9 +14,10 @@ from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.typing import ColorType
 
-from klx.exploration.typeset import as_mathematics
+from klx.results.typeset import typeset
 
 # Okabe and Ito's colours but their yellow, which is faint on white, and three dark ones.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -34,7 +35,7 @@ _PATTERNS = (
     *itertools.product(DASHES[:3], ["None"]),
     *itertools.product(DASHES[:3], "s^DvPX*<>hpd8"),
 )
-FONT_SIZE = 9
+FONT_SIZE, _LETTERS_AN_INCH = 9, 14
 # Inches, for one panel; and the mark of a figure that may grow from that to fit its names.
 SIZE, RESIZABLE = (6.0, 3.9), "klx-elastic"
 # A longer name is cut short.
@@ -169,14 +170,35 @@ def fitted(text: object, width: int = 36) -> str:
     return "\n".join(rows[:_MOST_LINES]) + "…" * (len(rows) > _MOST_LINES)
 
 
+def write(target: Text, name: str, width: int = 36, is_axis: bool = False) -> None:
+    """Set a name in lines of so many letters: its formulas as mathematics, all else as typed."""
+    lines, used = [""], 0
+    for piece in (pieces := typeset(name, is_axis)):
+        is_formula = piece.startswith("$")
+        for word in [piece] if is_formula else re.findall(r"\S+\s*|\s+", piece):
+            length = len(re.sub(r"\\(mathrm|,)|[\\${}_^]", "", word) if is_formula else word)
+            if used and used + length > width and word[0] not in ":;, ":
+                lines, used = [*lines[:-1], lines[-1].rstrip(), ""], 0
+            lines[-1], used = lines[-1] + word, used + length
+    text = "\n".join(lines) if pieces else fitted(name, width)
+    target.set(text=text, parse_math=bool(pieces), usetex=False)
+
+
 def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
-    """Name the axes and the panel, in literal text."""
+    """Name the axes and the panel, in lines that fit it."""
+    place = ax.get_subplotspec()
+    rows, columns = place.get_gridspec().get_geometry() if place else (1, 1)
+    shares = np.array(
+        [len(place.colspan) / columns, len(place.rowspan) / rows] if place else [1, 1]
+    )
+    inches = np.divide(ax.figure.bbox.size, ax.figure.dpi) * shares
+    across, up = np.maximum(_LETTERS_AN_INCH * (inches - 0.5), 20).astype(int)
     if x:
-        ax.set_xlabel(fitted(x, 70), fontsize=FONT_SIZE, **LITERAL)
+        write(ax.set_xlabel("", fontsize=FONT_SIZE), str(x), across, is_axis=True)
     if y:
-        ax.set_ylabel(fitted(y, 50), fontsize=FONT_SIZE, **LITERAL)
+        write(ax.set_ylabel("", fontsize=FONT_SIZE), str(y), up, is_axis=True)
     if title:
-        ax.set_title(fitted(title, 70), fontsize=FONT_SIZE + 0.5, loc="left", **LITERAL)
+        write(ax.set_title("", fontsize=FONT_SIZE + 0.5, loc="left"), str(title), across)
 
 
 def make_room(ax: Axes, beside: float, height: float) -> None:
@@ -233,7 +255,5 @@ def _legend(owner: Axes | Figure, handles: Sequence[Artist], **placement: Any) -
         **placement,
     )
     for text, handle in zip(box.get_texts(), handles, strict=True):
-        name = str(handle.get_label())
-        mathematics = as_mathematics(name)
-        text.set(text=mathematics or fitted(name), parse_math=bool(mathematics), usetex=False)
+        write(text, str(handle.get_label()))
     return box

@@ -5,6 +5,8 @@ A question of your own is a subclass of `Question`.
 
 from klx.questions.base import Cell, Column, Panel, Point, Question, Variable
 from klx.questions.catalogue import question_of
+from klx.questions.selection import select
+from klx.questions.versus import judged, ratios
 from klx.results.statistics import Totals
 from klx.results.sums import Histogram, Number
 
@@ -18,5 +20,8 @@ __all__ = [
     "Question",
     "Totals",
     "Variable",
+    "judged",
     "question_of",
+    "ratios",
+    "select",
 ]

@@ -1,7 +1,7 @@
 """List a result's cells as rows, rank them within each instance, and find those that tie."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +9,15 @@ from pandas import DataFrame, Series, concat
 from scipy.special import stdtrit
 
 from klx._checks import quote
+from klx._errors import InputError
 from klx._estimate import Estimate
+from klx.results import text
 
 if TYPE_CHECKING:
     from xarray import DataArray, Dataset
 
 RISK = 0.05
+TIES = "cannot be told from the best, at 5% risk over all the pairs"
 # The columns that every question's cells have, beside their coordinates.
 COLUMNS = ("stderr", "difference", "difference_stderr", "fragile", "unranked", "rank", "tied")
 
@@ -23,6 +26,61 @@ def grid_names(result: "Dataset", sets: str | None = None) -> list[str]:
     """Return the grid's names; with `sets`, only those of the "instance" or of the "policy"."""
     names = [str(name) for name in result.problem.dims[1:]]
     return [name for name in names if sets in (None, result[name].attrs["sets"])]
+
+
+def require_name(result: "Dataset", name: str) -> None:
+    """Raise unless the grid has this name."""
+    if name not in (names := grid_names(result)):
+        advice = "choose times with --at" if name == "t" else f"it has {', '.join(names) or 'none'}"
+        raise InputError(f"the grid has no {quote(name)}: {advice}")
+
+
+def apart(result: "Dataset", names: Iterable[str]) -> "Dataset":
+    """Count these names as part of the instance, so that cells are ranked within each value."""
+    for name in names:
+        if name != "policy":
+            require_name(result, name)
+            result = result.assign_coords({name: result[name].assign_attrs(sets="instance")})
+    return result
+
+
+def at_times(result: "Dataset", times: Sequence[int]) -> "Dataset":
+    """Give the grid the name `t`, whose values are kept times that take the horizon's place."""
+    if "time" not in result.dims:
+        raise InputError("this result keeps no times: it has only the values of whole runs")
+    if "t" in result.dims:
+        raise InputError("times cannot be chosen, since the grid has a t already")
+    kept = result.time.values
+    if missing := [time for time in times if time not in kept]:
+        nearest = kept[np.argmin(abs(kept - float(missing[0])))]
+        raise InputError(
+            f"the time {missing[0]:,} was not kept, and the nearest is {nearest:,}: "
+            "to keep others, list them under `at` in the spec"
+        )
+    t = "t", np.array(list(dict.fromkeys(times)), np.int64), {"sets": "instance"}
+    result = result.assign_coords(t=t)
+    changed = {"problem": result.problem.expand_dims(t=result.t.values, axis=-1).variable}
+    for name, x in result.data_vars.items():
+        # Quantiles and the like are known only at the horizon.
+        if "policy" in x.dims and "time" not in x.dims and x.dtype.kind == "f":
+            changed[str(name)] = x.where(result.t == result.horizon).variable
+    if "final_regret" in result:
+        changed["final_regret"] = at_horizon(result, "regret").variable
+        changed["final_stderr"] = at_horizon(result, "stderr").variable
+    return result.assign(changed)
+
+
+def has_times(result: "Dataset") -> bool:
+    """Say whether `at_times` made this result, since a spec's own grid may have a `t` too."""
+    return "t" in result.dims and "used_by" not in result.t.attrs
+
+
+def policies_using(result: "Dataset", name: str) -> list[str]:
+    """Return the policies that a name in the grid sets."""
+    is_user = np.atleast_1d(result[name].attrs["used_by"]).astype(bool)
+    if len(is_user) != len(result.policy):
+        raise InputError("choose a sweep's policies with klx.questions.select, and not with `sel`")
+    return result.policy.values[is_user].tolist()
 
 
 def instances_ignoring(result: "Dataset", name: str) -> list[str]:
@@ -36,10 +94,12 @@ def label_of(cell: Series) -> str:
 
 
 def at_horizon(result: "Dataset", name: str) -> "DataArray":
-    """Return a variable at each cell's horizon."""
+    """Return a variable at each cell's horizon, or at the times that `at_times` chose."""
     if "time" not in result[name].dims:
         return result[name]
-    return result[name].sel(time=result.horizon, method="nearest")
+    return result[name].sel(
+        time=result.t if has_times(result) else result.horizon, method="nearest"
+    )
 
 
 def cells_of(
@@ -63,11 +123,12 @@ def cells_of(
 
     # Among a policy's copies, the paired difference of the first is as good as any.
     for name in grid_names(result, "policy"):
-        users = result.policy.values[np.atleast_1d(result[name].attrs["used_by"]).astype(bool)]
-        cells[name] = cells[name].where(cells.policy.isin(users))
+        cells[name] = cells[name].where(cells.policy.isin(policies_using(result, name)))
     for name in grid_names(result):
         if ignoring := instances_ignoring(result, name):
             cells[name] = cells[name].mask(cells.instance.isin(ignoring))
+    if has_times(result):
+        cells = cells[cells.t <= cells.horizon]
     return cells.drop_duplicates(["policy", *grid_names(result)])
 
 
@@ -133,11 +194,9 @@ def by_policy(cells: DataFrame, result: "Dataset", but: str = "") -> dict[str, D
 
 def place(cell: Series, names: list[str]) -> str:
     """Write a row's values of these names, as in "needle, c=0.5, gap=0.1"."""
-    values = {name: cell[name] for name in names}
+    values = {name: text.coordinate(cell[name]) for name in names}
     return ", ".join(
-        x if isinstance(x, str) else f"{name}={x:g}"
-        for name, x in values.items()
-        if isinstance(x, str) or not np.isnan(x)
+        x if isinstance(cell[name], str) else f"{name}={x}" for name, x in values.items() if x
     )
 
 

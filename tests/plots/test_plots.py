@@ -114,7 +114,11 @@ def test_a_centred_map_has_zero_in_the_middle(z, log_z):
             "where(n<=c1, my_c, floor(t))",
             r"$\mathrm{where}(n \leq c_{1}, \mathrm{my\_c}, \lfloor t\rfloor )$",
         ),
-        *((text, text) for text in ("ocucb-n", "UCB (t)", "kl-ucb:g=log(t)", "$t$ + 1", "a + b")),
+        *((text, text) for text in ("ocucb-n", "UCB (t)", "$t$ + 1", "a + b")),
+        ("kl-ucb:g=log(t)", r"kl-ucb: $g = \log(t)$"),
+        ("ucb:c=0.50; window=1e5", r"ucb: $c = 0.50$; $\mathrm{window} = 10^{5}$"),
+        ("log(t) (poisson), a_b", r"$\log(t)$ (poisson), a_b"),
+        *((text, text) for text in ("$x, c=2", r"\alpha; c=2", "c=", "a=b")),
         ("top-K + UCB", "top-K + UCB"),
     ],
 )

@@ -101,13 +101,14 @@ def test_names_stay_text_in_a_spreadsheet(result):
 
 
 def test_names_stay_text_in_latex():
-    table = export.to_latex(["a_b"], [[r"[$\input{x}$ & 5% ^ #"], ["-1.5 ± 0.1"]], 1, "two\nlines")
-    assert table.decode().splitlines()[:-2] == [
+    labels = [(r"[$\input{x}$ & 5% ^ #",)]
+    table = export.Table(["a_b"], labels, [("<",)], [[export.Entry("-1.5 ± 0.1")]], "two\nlines")
+    assert table.latex().splitlines()[:-2] == [
         "% two lines",
-        r"\begin{tabular}{l}",
+        r"\begin{tabular}{lr@{}l@{}l}",
         r"\hline",
-        r"a\_b \\",
+        r"a\_b & \multicolumn{3}{c}{\textless{}} \\",
         r"\hline",
-        r"{[}\$\textbackslash{}input\{x\}\$ \& 5\% \textasciicircum{} \# \\",
-        r"$-$1.5 $\pm$ 0.1 \\",
+        r"{[}\$\textbackslash{}input\{x\}\$ \& 5\% \textasciicircum{} \# & "
+        r"$-$1&.5&~$\pm$ 0.1 \\",
     ]
