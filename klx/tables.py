@@ -107,13 +107,13 @@ def of_verdicts(
         written = written.replace("inf", "∞")
         return Entry(written, line.verdict, line.verdict == "win", bool(line.fragile))
 
-    quantity = lines["quantity"].iloc[0]
+    quantity, rivals = lines["quantity"].iloc[0], " or ".join(lines.versus.unique())
     regrets = {
         quantity: lambda line: Entry(text.brief(line.regret)),
         "rival's": lambda line: Entry(text.brief(line.rival_regret)),
     }
     note = (
-        f"Ratio to the {quantity} of {' or '.join(lines.versus.unique())}. ± is one standard error. "
+        f"Ratio to the {quantity} of {rivals}. ± is one standard error. "
         f"The verdicts share a risk of {ranking.RISK:.0%}."
     ) + f" {_DOUBT}." * bool(lines.fragile.any())
     entries = ({} if columns else regrets) | {"ratio": ratio}
