@@ -3,7 +3,7 @@
 import itertools
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -136,10 +136,20 @@ def show(
 
         if (cells.problem != "").all():
             raise InputError("none of these cells has a result to draw")
-        look = {"panels": _names(panels), "versus": versus, "question": asked, "size": _size(size)}
+        look: dict[str, Any] = {
+            "panels": _names(panels),
+            "versus": versus,
+            "question": asked,
+            "size": _size(size),
+        }
         look |= {"xlabel": xlabel, "ylabel": ylabel, "title": title}
         if plot:
-            curves = {"band": band, "bound": bound, "lines": line or (), "markers": markers}
+            curves: dict[str, Any] = {
+                "band": band,
+                "bound": bound,
+                "lines": line or (),
+                "markers": markers,
+            }
             curves |= {"xscale": xscale, "yscale": yscale, "top": top}
             figures[plot] = klx.plots.sweep(result, against=against, **look, **curves)
         if heatmap and len(axes := map_axes(result, _names(panels))) == 1:

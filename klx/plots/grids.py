@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import matplotlib
 import numpy as np
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
+from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from pandas import DataFrame
@@ -153,7 +153,7 @@ def ratio_map(
     bar = figure.axes[-1].yaxis
     bar.set_ticks(ticks, [f"{tick:.2g}" if tick < 1 else f"{tick:g}" for tick in ticks])
     bar.set_ticks([], minor=True)
-    key = {"win": colours(0.25), "tie": NO_VALUE, "loss": colours(0.75)}
+    key = {"win": to_hex(colours(0.25)), "tie": NO_VALUE, "loss": to_hex(colours(0.75))}
     style.legend_below(figure, [Patch(color=c, label=name) for name, c in key.items()], len(key))
     return figure
 
@@ -188,7 +188,9 @@ def _maps(
         values[at], is_grey[at] = rows["/value"], rows["/grey"]
         edges = np.arange(len(xs) + 1) - 0.5, np.arange(len(ys) + 1) - 0.5
         ax.grid(False)
-        coloured = np.ma.masked_array(values.clip(norm.vmin, norm.vmax), is_grey | np.isnan(values))
+        coloured = np.ma.masked_array(
+            np.clip(values, norm.vmin, norm.vmax), is_grey | np.isnan(values)
+        )
         mesh = ax.pcolormesh(*edges, coloured, cmap=colours, norm=norm)
         ax.pcolormesh(
             *edges, np.ma.masked_array(is_grey, ~is_grey), cmap=ListedColormap([NO_VALUE])

@@ -28,12 +28,8 @@ Scale = Literal["linear", "log"]
 _MOST_TICKS = 8
 _MOST_COLUMNS = 6
 _BANDS = (0.5, 0.9)
-# The lower bound C log t, in the units of each quantity that a result may be ranked by.
-_BOUNDS = {
-    "regret": "C * log(t)",
-    "regret / log T": "C",
-    "regret / sqrt(KT)": "C * log(t) / sqrt(K * t)",
-}
+# The lower bound C log t, over each rate by which regret may be divided.
+_BOUNDS = {"": "C * log(t)", "log T": "C", "sqrt(KT)": "C * log(t) / sqrt(K * t)"}
 # The dashes of a user's lines.
 _DASHES = ((0, (7, 2)), (0, (7, 2, 1, 2, 1, 2)), (0, (2, 4)), "-")
 
@@ -231,10 +227,8 @@ class _Drawing:
         for place, (name, cell) in enumerate(cells.items(), 1):
             ends = [[int(cell.horizon), edge] for edge in self._quantiles(cell)]
             beside = offset_copy(ax.transData, ax.figure.figure, 1 + 4 * place, units="points")
-            look = {"color": style.colour_of(ax, name), "linewidth": 2.5, "solid_capstyle": "butt"}
-            ax.plot(*np.transpose(ends), transform=beside, clip_on=False, **look)
-            ax.update_datalim(np.nan_to_num(ends))
-        ax.autoscale_view()
+            (bar,) = ax.plot(*np.transpose(ends), color=style.colour_of(ax, name), linewidth=2.5)
+            bar.set(transform=beside, clip_on=False, solid_capstyle="butt")
         quantity = self.question.quantity(self.result)
         style.label(ax, y=f"mean {quantity}; bars: {self._share} of runs")
 
@@ -265,7 +259,7 @@ class _Drawing:
             curves.bound(ax, x, values["lower_bound"], "lower bound")
         elif bound and np.any(values.get("C", 0) > 0):
             whose = max(np.ravel(result.get("bound_name", "")))
-            formula = _BOUNDS[self.question.quantity(result)]
+            formula = _BOUNDS[self.question.quantity(self.result).partition(" / ")[2]]
             curves.bound(ax, x, along(formula), f"{whose} lower bound".strip())
         for line, dashes in zip(lines, _DASHES, strict=False):
             y = along(formula := line.rpartition(":")[2])
@@ -341,9 +335,8 @@ def _variables(
 
 def _rescale(ax: Axes, which: str, scale: Scale | None) -> None:
     if scale == "log":
-        values = np.concatenate(
-            [line.get_xydata()[:, "xy".index(which)] for line in style.named_lines(ax)]
-        )
+        points = np.concatenate([line.get_xydata() for line in style.named_lines(ax)])
+        values = points[:, "xy".index(which)]
         if (values <= 0).any() if which == "x" else not (values > 0).any():
             raise InputError(f"a log scale for {which} needs positive values")
         log_scale(ax, which)
