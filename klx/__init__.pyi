@@ -11,6 +11,7 @@ from . import (
     questions as questions,
     random as random,
     sensitivity as sensitivity,
+    tables as tables,
     theory as theory,
 )
 from ._errors import InputError as InputError, PrecisionError as PrecisionError
