@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from klx._capabilities import offered, overrides
 from klx._checks import is_traced, quote
 from klx._errors import InputError
-from klx._kernels.over_arms import argmax_by_word, entry, marked, once, spread
+from klx._kernels.over_arms import argmax_by_word, entry, marked, once, spread, with_pull
 from klx._pytree import pytree
 from klx._random import random_words
 from klx.arms.base import Arms, Bound
@@ -461,6 +461,23 @@ def at_arm(values: Array, arm: Array) -> Array:
         7
     """
     return once(entry(values, arm))
+
+
+def plus_one(counts: Array, arm: Array) -> Array:
+    """The counts with 1 more for one arm, in a form that stays fast for many runs.
+
+    Args:
+        counts: A number for each arm, of shape (arms,).
+        arm: One integer, counted from 0. If it is -1, nothing is added.
+
+    Returns:
+        The new counts.
+
+    Examples:
+        >>> print(plus_one(jnp.array([5, 7]), 1))
+        [5 8]
+    """
+    return with_pull(counts, jnp.int32(arm))
 
 
 def for_each_arm(value: ArrayLike, arms: int) -> Array:
