@@ -18,6 +18,7 @@ from klx._pytree import pytree
 from klx._random import key_of
 from klx._runtime.dispatch import host_device, in_float64, require_host
 from klx.arms import Arms
+from klx.arms.base import require_mean_regret
 from klx.arms.laws import Bernoulli, law_of
 from klx.arms.priors import beta_shapes
 from klx.engines.problem import Problem, Times, check_players, check_precision, checkpoints
@@ -102,6 +103,7 @@ def admit(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int =
     with jax.enable_x64(), jax.default_device(host_device("exact")):
         check_players(policy, arms, horizon)
         check_precision(policy, arms, horizon)
+        require_mean_regret(laws_in(arms)[0], "exact")
         if cause := _why_not_arms(arms):
             raise InputError(f"exact {cause}: use klx.simulate for this {type(arms).__name__}")
         policy = suited(policy, as_arms(arms))

@@ -1,6 +1,6 @@
 """Who chooses. Each function here makes a policy; the classes are for writing your own."""
 
-from klx.policies.base import Policy, fair_argmax
+from klx.policies.base import Policy, at_arm, fair_argmax, for_each_arm
 from klx.policies.closed_forms import ada_ucb, chk, moss_2011, ocucb_n, ucb_tuned, ucb_v
 from klx.policies.empirical import (
     empirical_imed,
@@ -11,6 +11,7 @@ from klx.policies.empirical import (
     npts,
 )
 from klx.policies.forgetting import discounted, restarting, sliding_window
+from klx.policies.history import History
 from klx.policies.indexed import IndexPolicy, index
 from klx.policies.minimum_divergence import dmed, dmed_plus, imed
 from klx.policies.optimistic import kl_ucb, kl_ucb_plus, kl_ucb_plus_plus, moss, ucb, ucb1
@@ -21,10 +22,12 @@ from klx.policies.saving import load_state, save_state
 from klx.policies.statistics import Statistics
 
 __all__ = [
+    "History",
     "IndexPolicy",
     "Policy",
     "Statistics",
     "ada_ucb",
+    "at_arm",
     "bayes_ucb",
     "chk",
     "cp_ucb",
@@ -37,6 +40,7 @@ __all__ = [
     "empirical_kl_ucb_plus",
     "epsilon_greedy",
     "fair_argmax",
+    "for_each_arm",
     "imed",
     "index",
     "kl_ms",

@@ -58,6 +58,24 @@ class ScoringPolicy(Policy):
         best = argmax_by_word(scores, random_words(key, self._tie_word)[0])
         return self._first_pull(statistics, best)
 
+    @live.checked_choice
+    def select_among(self, state: CountingState, key: Array, allowed: Array) -> Array:
+        """Choose as `select` does, but among some arms. An arm that is owed a first pull gets it.
+
+        Args:
+            state: What `init`, `update` or `at_round` returned.
+            key: One JAX random key.
+            allowed: A flag for each arm, of which at least one is true.
+
+        Returns:
+            The allowed arm with the largest index or draw.
+        """
+        statistics = statistics_in(state)
+        scores = jnp.asarray(self._unseen_first(statistics, self._scores(statistics, key)), float)
+        scores = jnp.where(allowed, scores.clip(min=jnp.finfo(scores.dtype).min), -jnp.inf)
+        best = argmax_by_word(scores, random_words(key, self._tie_word)[0])
+        return self._first_pull(statistics, best)
+
     @live.checked_update
     def update(self, state: CountingState, arm: Array, reward: Array) -> Any:
         after = statistics_in(state)._added(arm, self._as_counted(state, reward))

@@ -17,8 +17,9 @@ import psutil
 from klx._checks import quote, whole_number
 from klx._errors import InputError, PrecisionError
 from klx._runtime.dispatch import structure
-from klx.environments.base import laws_in
+from klx.environments.base import as_arms, laws_in
 from klx.exploration.parser import VARIABLES
+from klx.policies.base import sized
 from klx.questions.base import Cell, Point, Variable
 from klx.results.ranking import COLUMNS
 from klx.results.statistics import Totals
@@ -238,7 +239,8 @@ class Study:
         point = Point(instance, values, arms, horizon, settings)
 
         def admit(recipe: Recipe) -> Cell:
-            cell = self.question.admit(recipe.build(values, arms), point, self.spec.runs)
+            policy = sized(recipe.build(values, arms), as_arms(arms), horizon)
+            cell = self.question.admit(policy, point, self.spec.runs)
             told = ", ".join(sorted(recipe.names & self.instances[instance].names))
             # This does not depend on the policy's own constants, and is slow to find.
             form = id(recipe), id(arms), key(self._family)
