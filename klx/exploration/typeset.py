@@ -60,10 +60,11 @@ def as_mathematics(name: str) -> str | None:
         return None
     if any(name.value in _STATISTICS for name, _ in pairs):
         return None  # A constant must not be shown as the statistic whose name it has.
-    # Words with hyphens can be read as differences.
-    if re.fullmatch(r"[\w-]+", text.strip()) or tree.names.isdisjoint(VARIABLES):
-        return None
     calls_a_function = tree.calls(*FUNCTIONS, *OF_FAMILY, *OVER_ARMS)
+    is_formula = bool(tree.names) if calls_a_function else not tree.names.isdisjoint(VARIABLES)
+    # Words with hyphens can be read as differences.
+    if re.fullmatch(r"[\w-]+", text.strip()) or not is_formula:
+        return None
     words = {name for name in tree.names if _symbol(name).startswith(r"\mathrm")}
     if words.difference(*(name.names for name, _ in pairs)) and not calls_a_function:
         return None
