@@ -1,5 +1,6 @@
 """Calling JAX from the host: where a function runs, and how it is compiled."""
 
+import enum
 import os
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -17,10 +18,18 @@ _Value = TypeVar("_Value")
 _State = TypeVar("_State", bound=tuple)
 _ARRAYS = np.ndarray | np.generic | jax.Array
 COMMAND_BUFFER = "xla_gpu_enable_command_buffer"
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
-# The older emitters compile three times as fast, and jax 0.11 has dropped them.
+_CHEAPLY: dict[str, str | int] = {"xla_cpu_parallel_codegen_split_count": 1}
+# The older emitters compile twice as fast, and jax 0.11 has dropped them.
 if jax.__version_info__ < (0, 11):
-    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
+    _CHEAPLY["xla_cpu_use_fusion_emitters"] = False
+
+
+class Effort(enum.Enum):
+    """How hard a program for a CPU is optimised. Each step down halves the time to compile it."""
+
+    FULL = 3
+    QUICK = 1  # It runs up to 4 times slower.
+    LEAST = 0  # It runs up to 20 times slower.
 
 
 def host_device(who: str) -> jax.Device:
@@ -40,29 +49,30 @@ def default_platform() -> str:
     return chosen if isinstance(chosen, str) else chosen.platform
 
 
-def compiler_options(platform: str, brief: bool = False) -> dict[str, str | int] | None:
-    """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`.
-
-    A `brief` program does so little work that optimising it would take longer than it saves.
-    """
+def compiler_options(
+    platform: str, effort: Effort = Effort.FULL, brief: bool = False
+) -> dict[str, str | int] | None:
+    """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`."""
     if platform == "gpu":
         # Else the host reads a loop's condition back after every step. The user's own flag wins.
         is_set = COMMAND_BUFFER in os.environ.get("XLA_FLAGS", "")
         return None if is_set else {COMMAND_BUFFER: "FUSION,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"}
     if platform != "cpu":
         return None
+    effort = Effort.LEAST if brief else effort
+    cheaply = _CHEAPLY | {"xla_backend_optimization_level": effort.value}
     # A block's operations take microseconds: shared between cores, they are slower than on one.
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        **(_UNOPTIMISED if brief else {}),
+        **({} if effort is Effort.FULL else cheaply),
     }
 
 
 def on_host(arguments: object) -> bool:
     """Whether no transformation is at work, on these arguments or around the call."""
     # An operation on constants gives a tracer exactly when an outer `jit` is at work.
-    return not is_traced((arguments, jnp.zeros(()) + 0))
+    return not is_traced((arguments, jax.device_put(np.False_)))
 
 
 def require_host(name: str, arguments: object) -> None:

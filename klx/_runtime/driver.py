@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import SingleDeviceSharding
-from jax.stages import Compiled, Wrapped
+from jax.stages import Compiled
 
 from klx._checks import is_traced, library_for
 from klx._estimate import Estimate
-from klx._runtime.dispatch import compiler_options, on_host, strongly_typed, structure
+from klx._runtime.dispatch import Effort, on_host, strongly_typed, structure
+from klx._runtime.programs import Program, effort_for
 from klx._runtime.threads import Memo, cores, in_threads
 
 # Runs in flight on one accelerator.
@@ -89,11 +90,16 @@ class DevicePool:
             self._free.put(place)
 
     def program(
-        self, function: Wrapped, arguments: tuple[object, ...], place: SingleDeviceSharding
+        self, function: Program, arguments: tuple[object, ...], place: SingleDeviceSharding
     ) -> Compiled:
         """The compiled function. Left to `jit`, threads that met it together would each compile."""
-        form: tuple[object, ...] = function, structure(arguments), place
-        return self._programs.get(form, lambda: function.lower(*arguments).compile())
+        (device,) = place.device_set
+
+        def compiled() -> Compiled:
+            jitted = function.jitted(device.platform)
+            return function.kept(arguments) or jitted.lower(*arguments).compile()
+
+        return self._programs.get((function, structure(arguments), place), compiled)
 
 
 def over_blocks(
@@ -125,12 +131,14 @@ def over_runs(
     progress: Progress | None = None,
     summed: bool = False,
     brief: bool = False,
+    work: float = math.inf,
 ) -> _Value:
     """`function(shared, rows)`, in blocks of at most `most` rows; each array has a row for a run.
 
     From the host the blocks go to every core and device. Under `jit` or `vmap` they are played in
     turn. The last block is filled up with copies of the last row. Work that is `brief` would be
-    done before threads had started, so it gets none.
+    done before threads had started, so it gets none. `work` is that of the whole job, of which
+    this call may be a part, as `effort_for` counts it.
     """
     runs = len(jax.tree.leaves(rows)[0])
     if not on_host((shared, rows)) or jax.config.values["jax_disable_jit"]:
@@ -139,7 +147,7 @@ def over_runs(
     devices = list(jnp.zeros(()).devices()) if chosen else jax.local_devices()
     workers, threads = workers_and_threads(devices[0].platform, len(devices))
     width, pool = even_width(runs, most, workers, step), DevicePool(devices, threads)
-    program = _program(function, summed, width, devices[0].platform)
+    program = _program(function, summed, width, effort_for(work))
     shared, rows = jax.tree.map(strongly_typed, shared), jax.device_get(rows)
 
     def arguments(block: range, place: SingleDeviceSharding) -> tuple[object, ...]:
@@ -153,9 +161,8 @@ def over_runs(
             results = (program if brief else pool.program(program, given, place))(*given)
         return jax.tree.map(lambda x: (x if is_traced(x) else np.asarray(x))[: len(block)], results)
 
-    if not brief:
-        first = arguments(range(1), pool.places[0])
-        traced = program.trace(*first).jaxpr
+    if not brief and not program.kept(first := arguments(range(1), pool.places[0])):
+        traced = program.jitted(devices[0].platform).trace(*first).jaxpr
         # A user's function may close over a tracer, which JAX then adds to the program's inputs.
         brief = len(traced.in_avals) > len(jax.tree.leaves(first)) or is_traced(traced.consts)
     if not brief:
@@ -194,7 +201,7 @@ def _map(
 
 
 @functools.cache
-def _program(function: Callable[..., Any], summed: bool, width: int, platform: str = "") -> Wrapped:
-    """`_map`, compiled. Only a call from the host may name a platform, and get its options."""
-    block = functools.partial(_map, function, summed, width)
-    return jax.jit(block, compiler_options=compiler_options(platform))
+def _program(
+    function: Callable[..., Any], summed: bool, width: int, effort: Effort = Effort.FULL
+) -> Program:
+    return Program(functools.partial(_map, function, summed, width), effort)

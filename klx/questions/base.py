@@ -203,6 +203,10 @@ class Question:
         """Return the times to keep for these points, beside their horizons."""
         return checkpoints(max(point.horizon for point in points))
 
+    def likely_rounds(self, point: Point) -> float:
+        """Guess the rounds of a run, from which klx decides how long to spend on compiling."""
+        return point.horizon
+
     def coordinates(self) -> dict[str, np.ndarray]:
         """Return the values along each dimension that is this question's own."""
         return {}

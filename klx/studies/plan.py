@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from klx._runtime.dispatch import host_device
+from klx._runtime.dispatch import Effort, host_device
 from klx._runtime.driver import even_width, lanes_for, side_by_side, workers_and_threads
+from klx._runtime.programs import effort_for
 from klx.engines.block import tilted_size
 from klx.engines.registry import Pace, pace_of, state_size, table_bytes
 from klx.questions.base import Point
@@ -32,6 +33,8 @@ _TILE = 256
 # A table of rewards on a CPU: its most bytes, and the fewest lanes that make good use of it.
 _CPU_TABLE_BYTES = 2**24
 _LEAST_TABLE_LANES = 128
+# With fewer lanes than this, a CPU spends more time in calling kernels than in them.
+_LEAST_LANES = 256
 
 
 class Shape(NamedTuple):
@@ -65,6 +68,16 @@ def pace_at(study: Study, point: Point, policy: int, platform: str) -> Pace | No
     return pace_of(cell.policy, point.arms, int(study.times[-1]), rounds, platform)
 
 
+def effort_of(study: Study) -> Effort:
+    """Choose how to compile the policies of a section, from the work of the busiest."""
+    work = 0.0
+    for group in study.groups:
+        first = study.points[group[0]]
+        size = max(state_size(x.policy, first.arms) for x in first.cells if x.engine)
+        work += size * sum(study.question.likely_rounds(study.points[i]) for i in group)
+    return effort_for(work * study.spec.runs)
+
+
 def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]:
     """Size the chunks of plain runs, and of unlucky runs. In a small study they are the same.
 
@@ -74,10 +87,13 @@ def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]
     plain = _shape_for(study, platform, devices, runs, 0)._replace(runs=runs)
     if not study.can_be_unlucky(points[0]):
         return plain, plain
+    stage = next(stages(runs)).stop
     is_small = is_small_job(points[0].arms, study.rounds / len(study.policies))
     if is_small and not any(study.on_host):
-        return (plain._replace(tilted=True),) * 2
-    runs, room = next(stages(runs)).stop, tilted_size(points[0].arms)
+        # A chunk that is wider than a stage would be filled up with runs that count for nothing.
+        width = min(plain.width, max(stage, _LEAST_LANES)) if platform == "cpu" else plain.width
+        return (plain._replace(width=width, tilted=True),) * 2
+    runs, room = stage, tilted_size(points[0].arms)
     return plain, _shape_for(study, platform, devices, runs, room)._replace(runs=runs, tilted=True)
 
 

@@ -21,15 +21,16 @@ from numpy.typing import ArrayLike
 
 from klx._errors import InputError
 from klx._random import key_of
-from klx._runtime.dispatch import compiler_options, host_device
+from klx._runtime.dispatch import Effort, host_device
 from klx._runtime.driver import VECTOR, DevicePool, even_width, over_jobs
+from klx._runtime.programs import Program
 from klx._runtime.threads import Memo, in_threads
 from klx.engines.problem import Luck, Problem
 from klx.engines.registry import Pace
 from klx.questions.base import Cell, Point
 from klx.results.sums import WEIGHT, Layout, add_up, add_up_unlucky
 from klx.studies.ledger import Entry, Job
-from klx.studies.plan import Shape, pace_at
+from klx.studies.plan import Shape, effort_of, pace_at
 from klx.studies.study import Study
 from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_tilts
 from klx.unlucky.tilts import Tilts
@@ -60,11 +61,11 @@ class Runner:
         numbers = study.played_cells().sum() * shape.runs * study.layout.values_per_run
         # A run's weight takes a draw for each block of rewards, and a block has 16 or more.
         draws = len(study.points) * shape.runs * int(study.times[-1]) // 16
-        self._brief_luck = draws < _FEW_NUMBERS
+        self._find_luck = luck_finder(not shape.tilted, _effort_on(draws))
         add = add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up
-        self._adder = adder(add, study.layout, self._platform, bool(numbers < _FEW_NUMBERS))
+        self._adder = adder(add, study.layout, _effort_on(numbers))
         self._tilts, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
-        self._player = player(study.question.play, self._platform, code)
+        self._player = player(study.question.play, effort_of(study), code)
         # A program runs where its key is, since its other arguments are NumPy's.
         key = key_of(study.spec.seed)
         self._keys = {place: jax.device_put(key, place) for place in self._pool.places}
@@ -166,8 +167,7 @@ class Runner:
         def find() -> Luck:
             stacked = jax.tree.map(lambda *x: np.stack(x), *((x.arms, tilts(x)) for x in points))
             arguments = (*stacked, self._run_ids(jobs)), self._keys[place], horizon
-            program = luck_finder(not self.shape.tilted, self._platform, self._brief_luck)
-            return self._pool.program(program, arguments, place)(*arguments)
+            return self._pool.program(self._find_luck, arguments, place)(*arguments)
 
         keys = ((point.key, job.first) for point, job in zip(points, jobs, strict=True))
         return self._lucks.get((place, *keys), find)
@@ -286,53 +286,56 @@ def _on_host(
 
 
 @functools.lru_cache(maxsize=16)
-def player(
-    play: Callable[..., _Numbers], platform: str, code: str | None = None
-) -> jax.stages.Wrapped:
-    """Return the program that plays jobs, which are `(policies, arms, settings, run_ids, luck)`.
+def player(play: Callable[..., _Numbers], effort: Effort, code: str | None = None) -> Program:
+    """Return the program that plays jobs. Each value of `code` has its own cache of traces."""
+    return Program(functools.partial(_play_jobs, play), effort)
 
-    Each value of `code` has its own cache of traces.
-    """
 
-    def play_jobs(
-        jobs: Any, key: Array, times: Array, horizon: Array, pace: Pace | None
-    ) -> _Numbers:
-        def play_job(*job: Any, **options: int) -> _Numbers:
-            policy, arms, settings, run_ids, luck = job
-            problem = Problem(policy, arms, key, run_ids, times, horizon, pace=pace, luck=luck)
-            return play(problem, settings, **options)
+def _play_jobs(
+    play: Callable[..., _Numbers],
+    jobs: Any,
+    key: Array,
+    times: Array,
+    horizon: Array,
+    pace: Pace | None,
+) -> _Numbers:
+    """Play jobs, which are `(policies, arms, settings, run_ids, luck)`."""
 
-        if not pace or not pace.table_runs:
-            return over_jobs(play_job, jobs)
-        # The jobs become the lanes of one block, each with its own policy.
-        (policies, *alike, run_ids, luck), width = jobs, pace.table_runs
-        policies = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).repeat(width, -1), policies)
-        alike = jax.tree.map(lambda x: x[0], alike)
-        lanes = jax.tree.map(lambda x: lax.collapse(x, 0, 2), (run_ids, luck))
-        runs = play_job(policies, *alike, *lanes, policy_axes=-1)
-        return jax.tree.map(lambda x: x.reshape(*run_ids.shape, *x.shape[1:]), runs)
+    def play_job(*job: Any, **options: int) -> _Numbers:
+        policy, arms, settings, run_ids, luck = job
+        problem = Problem(policy, arms, key, run_ids, times, horizon, pace=pace, luck=luck)
+        return play(problem, settings, **options)
 
-    return jax.jit(play_jobs, compiler_options=compiler_options(platform))
+    if not pace or not pace.table_runs:
+        return over_jobs(play_job, jobs)
+    # The jobs become the lanes of one block, each with its own policy.
+    (policies, *alike, run_ids, luck), width = jobs, pace.table_runs
+    policies = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1).repeat(width, -1), policies)
+    alike = jax.tree.map(lambda x: x[0], alike)
+    lanes = jax.tree.map(lambda x: lax.collapse(x, 0, 2), (run_ids, luck))
+    runs = play_job(policies, *alike, *lanes, policy_axes=-1)
+    return jax.tree.map(lambda x: x.reshape(*run_ids.shape, *x.shape[1:]), runs)
 
 
 @functools.cache
-def luck_finder(all_plain: bool, platform: str, brief: bool) -> jax.stages.Wrapped:
-    """Return the program that gives the luck of jobs, which are `(arms, tilts, run_ids)`."""
+def luck_finder(all_plain: bool, effort: Effort) -> Program:
+    return Program(functools.partial(_find_luck, all_plain), effort)
 
-    def find(jobs: Any, key: Array, horizon: Array) -> Luck:
-        return over_jobs(
-            lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, horizon, all_plain), jobs
-        )
 
-    return jax.jit(find, compiler_options=compiler_options(platform, brief))
+def _find_luck(all_plain: bool, jobs: Any, key: Array, horizon: Array) -> Luck:
+    """Give the luck of jobs, which are `(arms, tilts, run_ids)`."""
+    return over_jobs(lambda *job: luck_of(*job, key, horizon, all_plain), jobs)
 
 
 @functools.lru_cache(maxsize=32)
-def adder(
-    add: Callable[..., Array], layout: Layout, platform: str, brief: bool
-) -> jax.stages.Wrapped:
+def adder(add: Callable[..., Array], layout: Layout, effort: Effort) -> Program:
     """Return the program `numbers, baseline, counts, units, thresholds -> rows`."""
-    options = compiler_options(platform, brief) if platform == "cpu" else None
-    return jax.jit(
-        lambda *jobs: over_jobs(functools.partial(add, layout), jobs), compiler_options=options
-    )
+    return Program(functools.partial(_add_jobs, functools.partial(add, layout)), effort)
+
+
+def _add_jobs(add: Callable[..., Array], *jobs: object) -> Array:
+    return over_jobs(add, jobs)
+
+
+def _effort_on(numbers: float) -> Effort:
+    return Effort.LEAST if numbers < _FEW_NUMBERS else Effort.FULL

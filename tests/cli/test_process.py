@@ -164,10 +164,10 @@ def test_the_cache_drops_its_oldest_programs(limit, kept, tmp_path, monkeypatch)
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path), **chosen})
     monkeypatch.setattr(cache, "MOST_BYTES", 10)
     (folder := tmp_path / "klx").mkdir()
-    for age, name in enumerate("cba"):
-        (folder / f"{name}-cache").write_text("four")
-        os.utime(folder / f"{name}-cache", (1000 - age, 1000 - age))
-    cache.turn_on()
+    for age, name in enumerate(["c-cache", "b.klx-program", "a-cache"]):
+        (folder / name).write_text("four")
+        os.utime(folder / name, (1000 - age, 1000 - age))
+    assert cache.folder() == folder
     assert "".join(sorted(path.name[0] for path in folder.iterdir())) == kept
     assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(folder)
     assert "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ

@@ -11,6 +11,7 @@ import xarray
 import klx
 from klx import load, sweep
 from klx._runtime import driver
+from klx._runtime.dispatch import Effort
 from klx.results.sums import WEIGHT, add_up, add_up_unlucky
 from klx.studies import cluster, plan
 from klx.studies.ledger import Ledger
@@ -119,17 +120,21 @@ def test_the_kernels_lower_for_accelerators(platform, add, spec, monkeypatch):
 
     def lowered(_, function, arguments, place):
         """Export the program of luck, and give zeros in the place of its results."""
-        lucks.append(jax.export.export(function, platforms=[platform])(*arguments))
+        lucks.append(jax.export.export(function.jitted(platform), platforms=[platform])(*arguments))
         zeros = [np.zeros(out.shape, out.dtype) for out in lucks[-1].out_avals]
         return lambda *_: jax.tree.unflatten(lucks[-1].out_tree, zeros)
 
     monkeypatch.setattr(driver.DevicePool, "program", lowered)
-    play = jax.export.export(player(study.question.play, platform), platforms=[platform])
+    play = jax.export.export(
+        player(study.question.play, Effort.FULL).jitted(platform), platforms=[platform]
+    )
     played = play(*runner.to_play(0, jobs, place))
     shapes = [jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals]
     numbers = jax.tree.unflatten(played.out_tree, shapes)
     numbers[WEIGHT] = np.ones((shape.jobs, shape.width), np.float32)
-    sums = jax.export.export(adder(add, study.layout, platform, False), platforms=[platform])
+    sums = jax.export.export(
+        adder(add, study.layout, Effort.FULL).jitted(platform), platforms=[platform]
+    )
     added = sums(*runner.to_add(jobs, numbers, numbers))
 
     assert played.platforms == added.platforms == lucks[0].platforms == (platform,)
