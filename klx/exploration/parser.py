@@ -135,8 +135,7 @@ class Expression:
         if self.op not in _ACTIONS and ALL_ARMS not in values:
             raise InputError(f"{self.op} has a meaning only in an exploration function or an index")
         if self.op in OVER_ARMS:
-            term, rows = self.arguments[0], values[ALL_ARMS]
-            return reduce_over(OVER_ARMS[self.op], lambda j: term.evaluate({**values, **j}), rows)
+            return self._over_arms(values)
         if self.op == "kl" and FROM_BEST in values and self == parse(FROM_BEST):
             return values[FROM_BEST]
         arguments = [part.evaluate(values, xp) for part in self.arguments]
@@ -144,6 +143,22 @@ class Expression:
             return values[FAMILY](self.op, *arguments)
         with np.errstate(all="ignore"):
             return _ACTIONS[self.op](xp, *arguments)
+
+    def _over_arms(self, values: Mapping[str, Any]) -> Floats:
+        """Compute each part that depends only on arm j for all j at once, and then go over j."""
+        rows = {}
+
+        def hoisted(part: Expression) -> Expression:
+            is_of_both = any(np.ndim(values.get(name, 0)) for name in part.names.difference(EACH))
+            if is_of_both or part.calls(*OF_FAMILY) or part.names.isdisjoint(EACH):
+                return dataclasses.replace(part, arguments=tuple(map(hoisted, part.arguments)))
+            rows[name := f"part {len(rows)}"] = part.evaluate({**values, **values[ALL_ARMS]})
+            return Expression("name", value=name)
+
+        term, combine = hoisted(self.arguments[0]), OVER_ARMS[self.op]
+        return reduce_over(
+            combine, lambda j: term.evaluate({**values, **j}), rows or values[ALL_ARMS]
+        )
 
     def rewritten(self, names: Mapping[str, "Expression"]) -> "Expression":
         """Replace these names, and write it for one arm with no family.
