@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr, Literal, Var
 from klx._checks import Floats, is_traced, quote
 from klx._errors import InputError
 from klx._numerics import tolerant
+from klx._runtime.programs import small_program
 from klx.exploration.calling import Exploration, evaluate, formulas_in, of_one_arm
 from klx.exploration.formulas import Formula
 
@@ -66,10 +67,11 @@ def _sample(g: Exploration, arms: int, horizon: int) -> tuple[np.ndarray, np.nda
         steps = steps[[0, *range(7, len(steps), 8)]]
     t, n = steps + arms - 1, np.minimum(steps, steps[:, None])
     with jax.ensure_compile_time_eval(), jax.debug_nans(False), jax.debug_infs(False):
-        return t, n, *_tabulate(jax.lax.stop_gradient(g), t, n, float(horizon), float(arms))
+        found = _tabulate(jax.lax.stop_gradient(g), t, n, float(horizon), float(arms))
+    return t, n, *(found if is_traced(found) else jax.device_get(found))
 
 
-@jax.jit
+@small_program
 @tolerant
 def _tabulate(g: Exploration, *variables: Array) -> tuple[Array, Array]:
     def table(*variables: Array) -> Array:

@@ -13,6 +13,7 @@ from klx._checks import Floats, as_floats, is_traced, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import as_pytree, pytree, static
+from klx._runtime.programs import small_program
 from klx.exploration.calling import call_by_name
 from klx.exploration.parser import KNOWN_NUMBERS, OF_FAMILY, OVER_ARMS, Expression, parse
 
@@ -96,13 +97,15 @@ def refuse_nan(beta: AnyThreshold, delta: ArrayLike, arms: int, max_draws: int) 
     """Raise if a threshold is NaN in the first draws, or in a sample of the later ones."""
     t = np.r_[arms + np.arange(64.0), np.geomspace(arms, max_draws, 64).round()]
     t = np.sort(np.minimum(t, max_draws))
-    values = _levels(beta, t, t, delta, arms)
+    values = _levels(beta, t, delta, arms)
     if not is_traced(values) and np.isnan(values).any():
         first = t[np.isnan(values).argmax()]
         raise InputError(f"the threshold, {quote(text_of(beta))}, gives NaN at t = {first:.0f}")
 
 
-_levels = jax.jit(jax.vmap(level, (None, 0, 0, None, None)))
+@small_program
+def _levels(beta: AnyThreshold, t: Array, *others: Array) -> Array:
+    return jax.vmap(lambda t: level(beta, t, t, *others))(t)
 
 
 @pytree

@@ -101,6 +101,11 @@ class Identify(Question):
     def times(self, points: list[Point]) -> list[int]:
         return []
 
+    def likely_rounds(self, point: Point) -> float:
+        task = next(cell.policy for cell in point.cells if cell.engine)
+        # With a proved threshold, methods take some tens of times T*.
+        return np.fmin(50 * playing.lower_bound(task, point.arms).time, point.horizon)
+
     def coordinates(self) -> dict[str, np.ndarray]:
         return {"level": LEVELS}
 
