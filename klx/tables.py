@@ -54,7 +54,8 @@ def of_sweep(
     def mean(cell: Series) -> Entry:
         rank = f"{cell['rank']}{'*' * cell.tied}" if columns and not cell.unranked else ""
         doubtful = bool(cell.fragile or cell.unranked)
-        return Entry(first.text(cell), rank, cell.tied, doubtful)
+        written = first.text(cell).removesuffix(" ± 0" * (cell.engine == "exact"))
+        return Entry(written, rank, cell.tied, doubtful)
 
     def plain(write: Callable[[Series], str]) -> Callable[[Series], Entry]:
         return lambda cell: Entry(write(cell))

@@ -10,7 +10,15 @@ from xarray import Dataset
 from klx._errors import InputError
 from klx._estimate import Estimate
 from klx.plots.canvas import axes_or_new, log_scale
-from klx.plots.inputs import MeanRegret, by_name, changes_in, require_few, require_runs, times_of
+from klx.plots.inputs import (
+    MeanRegret,
+    by_name,
+    changes_in,
+    regret_name,
+    require_few,
+    require_runs,
+    times_of,
+)
 from klx.plots.style import GREY, INK, free_style, label, legend
 
 
@@ -53,14 +61,15 @@ def regret(
     named = by_name(results)
     curves = {name: _regret(result, band, realised) for name, result in named.items()}
     ax = axes_or_new(ax)
-    mark_changes(ax, changes_in(next(iter(named.values()))) if changes is None else changes)
+    first = next(iter(named.values()))
+    mark_changes(ax, changes_in(first) if changes is None else changes)
     for name, (times, *values) in curves.items():
         curve(ax, name, *(array[times > 0] for array in (times, *values)))
     if lower_bound is not None:
         times = np.unique(np.concatenate([times for times, *_ in curves.values()]))
         bound(ax, times[times > 0], float(lower_bound) * np.log(times[times > 0]))
     shaded = "" if band is None else f", and central {100 * band:g}% of runs"
-    label(ax, y=f"mean {'realised ' * realised}regret{shaded}")
+    label(ax, y=f"mean {'realised ' * realised}{regret_name(first)}{shaded}")
     ax.margins(x=0.01)
     legend(ax)
     return ax

@@ -80,3 +80,10 @@ def changes_in(result: object) -> list[int]:
     if isinstance(result, Dataset) and "change_times" in result:
         return json.loads(result.change_times.item())
     return []
+
+
+def regret_name(result: object) -> str:
+    """Return what a result's arms call their regret, such as "CVaR regret"."""
+    if isinstance(result, Dataset) and "regret_name" in result:
+        return result.regret_name.item() or "regret"
+    return "regret"

@@ -80,7 +80,8 @@ def heat_map(
 
 def colour_bar(mesh: QuadMesh, axes: list[Axes], label: str) -> None:
     """Put one colour bar beside some panels."""
-    bar = axes[0].figure.colorbar(mesh, ax=axes, pad=0.02)
+    rows = len({ax.get_position().y0 for ax in axes})
+    bar = axes[0].figure.colorbar(mesh, ax=axes, pad=0.02, aspect=20 * rows)
     bar.ax.tick_params(labelsize=style.FONT_SIZE - 1)
     bar.ax.spines[:].set_visible(False)
     style.label(bar.ax, y=label)

@@ -165,7 +165,7 @@ class _Drawing:
             raise InputError("--against needs a name with numbers: instances become panels")
         if versus:
             cells = ratios(result, versus)
-            columns = [Panel(f"ratio to {versus}", "ratio", "stderr")]
+            columns = [Panel(f"ratio to {cells.versus.iloc[0]}", "ratio", "stderr")]
         else:
             cells = self.question.cells(result)
             columns = [x.panel for x in self.question.table(result, cells) if x.panel]

@@ -10,6 +10,7 @@ from klx._checks import unknown
 from klx._errors import InputError
 from klx.questions.catalogue import question_of
 from klx.results import ranking
+from klx.specs.syntax import find
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -44,11 +45,9 @@ def ratios(result: "Dataset", rival: str, policy: str | None = None) -> DataFram
         ucb win
     """
     settings, instance = (ranking.grid_names(result, x) for x in ("policy", "instance"))
-    policies, names = result.policy.values.tolist(), [*settings, *instance]
-    for name in filter(None, (rival, policy)):
-        if name not in policies:
-            raise unknown("policy", name, policies)
-    if len(policies) == 1 and not policy:
+    names, rival = [*settings, *instance], _policy(result, rival)
+    policy = policy and _policy(result, policy)
+    if len(result.policy) == 1 and not policy:
         raise InputError("this result has no policy to set against its rival: keep two or more")
     question = question_of(result)
     cells = question.cells(ranking.apart(result, names))
@@ -88,6 +87,15 @@ def ratios(result: "Dataset", rival: str, policy: str | None = None) -> DataFram
         if rival not in (users := ranking.policies_using(result, name)):
             lines[name] = lines[name].where(lines.policy.isin(users))
     return lines.drop_duplicates(["policy", *names], ignore_index=True)
+
+
+def _policy(result: "Dataset", name: str) -> str:
+    """Return the policy that a name means: kl-ucb++ finds kl-UCB++, unless it could be another."""
+    policies = result.policy.values.tolist()
+    meant = [name] if name in policies else [x for x in policies if find(name, [x])]
+    if len(meant) != 1:
+        raise unknown("policy", name, policies)
+    return meant[0]
 
 
 def judged(lines: DataFrame) -> DataFrame:

@@ -90,6 +90,14 @@ def test_a_rival_with_no_result_gives_no_verdict():
     assert lines.problem.tolist() == ["", "refused"] and lines.verdict.tolist() == ["tie", ""]
 
 
+def test_a_rival_is_found_by_any_spelling_that_has_one_meaning():
+    result = result_of(**dict.fromkeys(["kl-UCB", "kl-ucb-plus-plus", "a b", "a_b"], ((1, 2),)))
+    assert set(ratios(result, "kl-ucb++").versus) == {"kl-ucb-plus-plus"}
+    assert set(ratios(result, "a_b").versus) == {"a_b"}
+    with pytest.raises(InputError, match="unknown policy 'ab'"):
+        ratios(result, "ab")
+
+
 def test_bad_input_is_refused():
     result = result_of(mine=[[1, 2]], rival=[[3, 5]])
     with pytest.raises(InputError, match="did you mean 'rival'"):
