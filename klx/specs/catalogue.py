@@ -18,6 +18,7 @@ import numpy as np
 import klx
 from klx._checks import quote, unknown
 from klx._errors import InputError
+from klx._runtime.kept import process
 from klx.exploration.calling import Exploration
 from klx.families import Family
 
@@ -100,6 +101,7 @@ def from_file(path: Path, name: str) -> object:
     """Run a user's Python file, and return what it calls `name`."""
     if not path.is_file():
         raise InputError(f"there is no file {str(path)!r}")
+    process.folder = None
     with _errors_located_in(path, klx.PrecisionError):
         defined = runpy.run_path(str(path), run_name="klx_user_file")
     if name not in defined:

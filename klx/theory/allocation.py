@@ -11,6 +11,7 @@ from klx._checks import is_traced
 from klx._errors import InputError
 from klx._kernels.proportions import better_ratios, pooled_divergences
 from klx._numerics import tolerant
+from klx._runtime.programs import small_program
 from klx.arms.base import per_arm
 from klx.families import Family
 from klx.theory.conditions import mean_of, shared_family
@@ -55,7 +56,7 @@ def characteristic_time(family: Family, means: ArrayLike) -> tuple[Array, Array]
     return _solved(family, means)
 
 
-@jax.jit
+@small_program
 @tolerant
 def _solved(family: Family, means: Array) -> tuple[Array, Array]:
     is_rival = jnp.arange(len(means)) != means.argmax()

@@ -10,6 +10,7 @@ from jax import Array
 
 from klx._checks import library_for
 from klx._errors import InputError
+from klx._runtime.programs import small_program
 from klx.arms.base import Arms, Bound, has_own_gaps, is_prior
 from klx.arms.laws import Beta, Gaussian, law_of
 from klx.empirical import kinf
@@ -139,7 +140,7 @@ def _without_structure(arms: Arms, plays: int) -> Bound | None:
     return Bound("Burnetas-Katehakis", float(solve(law)), NO_STRUCTURE)
 
 
-@jax.jit
+@small_program
 def _for_plays(family: Family, means: Array, last: Array) -> Array:
     """Sum (last - mean) / kl(mean, last) over the arms below the last of those to be played."""
     return gap_over(jnp.maximum(last - means, 0), family.kl(means, last))

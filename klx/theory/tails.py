@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 from klx import families
 from klx._checks import whole_number
 from klx._errors import InputError
+from klx._runtime.programs import small_program
 from klx.arms import Arms
 from klx.arms.laws import law_of
 from klx.environments import Environment
-from klx.exploration.calling import dependencies, evaluate
+from klx.exploration.calling import Exploration, dependencies, evaluate
 from klx.policies.base import AnyPolicy
 from klx.policies.optimistic import kl_index_of
 from klx.theory.conditions import means_and_gaps, positive, same_family
@@ -50,8 +51,12 @@ def tail_exponent(arms: Arms, c: ArrayLike = 1.0, rank: int = 2) -> Array:
         2024. arXiv:2109.13595.
     """
     means, _ = means_and_gaps(arms)
-    c = positive(c, "c")
-    arm = jnp.argsort(-means)[whole_number(rank, "the rank", 2, len(means)) - 1]
+    return _exponent(arms, means, positive(c, "c"), whole_number(rank, "the rank", 2, len(means)))
+
+
+@small_program
+def _exponent(arms: Arms, means: Array, c: Array, rank: Array) -> Array:
+    arm = jnp.argsort(-means)[rank - 1]
     # kl(z, mean) as z falls to the end of its range, but for a factor that all the arms share.
     match (law := law_of(arms)) and arms.family and law.natural_family:
         case families.Bernoulli():
@@ -72,7 +77,7 @@ def exponent_of(policy: AnyPolicy, arms: Arms | Environment) -> float:
     if not (index and isinstance(arms, Arms) and same_family(index.family, arms.family)):
         return math.nan
     t = np.geomspace(2, 1e30, 100)
-    factors = jax.vmap(lambda t: evaluate(index.g, t, 1, 1, len(arms)))(t) / np.log(t)
+    factors = np.asarray(_over_time(index.g, t, len(arms))) / np.log(t)
     is_log_t = dependencies(index.g) <= {"t", "K"} and np.allclose(factors, factors[0], 1e-5, 0)
     if index.unit or not is_log_t or law_of(arms) is None:
         return math.nan
@@ -81,3 +86,8 @@ def exponent_of(policy: AnyPolicy, arms: Arms | Environment) -> float:
         return float(tail_exponent(arms, factors[0], rank))
     except InputError:
         return math.nan
+
+
+@small_program
+def _over_time(g: Exploration, t: Array, arms: Array) -> Array:
+    return jax.vmap(lambda t: evaluate(g, t, 1, 1, arms))(t)
