@@ -9,7 +9,7 @@ from typing import Any
 # Each capability, and the methods on which its promise rests.
 RESTS_ON = {
     # Of a policy.
-    "kl_index": ("init", "seeded", "at_round", "select", "update", "indices"),
+    "kl_index": ("init", "seeded", "at_round", "select", "select_with_state", "update", "indices"),
     "choice_chances": ("select",),
     "select_several": ("select",),
     "needs_rewards_at_once": (),

@@ -28,7 +28,7 @@ LAYERS = [
     {"environments"},
     {"engines", "theory", "checks"},
     {"unlucky"},
-    {"sensitivity", "mdp", "identification", "tails"},
+    {"sensitivity", "mdp", "identification", "tails", "contrib"},
     {"specs", "results"},
     {"studies", "questions"},
     {"cli", "figures", "plots", "tables"},

@@ -26,7 +26,7 @@ from klx.environments import Account, Environment, Feedback
 from klx.environments.base import blank_arm, laws_in
 from klx.environments.late import require_batches_kept
 from klx.environments.streams import Streams
-from klx.exploration.calling import Exploration, evaluate, reads_all_arms
+from klx.exploration.calling import Exploration, evaluate
 from klx.families import Family
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, Policy, sized, suited, unwrapped
@@ -195,7 +195,7 @@ def _check_shapes_of_bounds(family: Family, means: np.ndarray) -> None:
 
 def check_g(g: Exploration | None, arms: int, horizon: int) -> None:
     """Any `value_range` holds g, over short and long ranges."""
-    if (value_range := offered(g, "value_range")) and not reads_all_arms(g):
+    if value_range := offered(g, "value_range"):
         t, n = np.meshgrid(np.arange(arms, horizon, dtype=float), np.arange(1.0, horizon))
         for size in (0, 1, 5):
             low, high = value_range((t, t + size), (n, n + size), float(horizon), float(arms))

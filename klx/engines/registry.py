@@ -14,13 +14,14 @@ from klx._numerics import tolerant
 from klx.arms import Arms
 from klx.engines import exact, leaps, one_solve
 from klx.engines.block import Block
+from klx.engines.counts import in_first_lane
 from klx.engines.loop import play_plain, state_size
 from klx.engines.problem import MAX_HORIZON, Problem, check_players, check_problem
 from klx.engines.recorders import Recorded, Recorder
 from klx.engines.result import Result
 from klx.engines.strides.pace import Pace, pace_of, takes_strides
 from klx.engines.strides.pool import play_strides
-from klx.engines.strides.stride import table_bytes
+from klx.engines.strides.rewards import table_bytes
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 
@@ -54,7 +55,7 @@ class Engine(NamedTuple):
 # The engines that draw every reward, and so give the same runs, the fastest first. Each has a test
 # of whether it serves a policy on some arms, and in words what it needs.
 _BY_ROUNDS: dict[str, tuple[Callable[[AnyPolicy, Arms | Environment], bool], str]] = {
-    "strides": (takes_strides, "kl-UCB, UCB or MOSS with a formula for g, and no environment"),
+    "strides": (takes_strides, "an index that can be bounded ahead, and no environment"),
     "one-solve": (one_solve.serves, "kl-UCB, UCB or MOSS, and no environment"),
     "plain": (lambda policy, arms: True, ""),
 }
@@ -73,7 +74,7 @@ def record_block(
     if overrides(recorder, Recorder, "start", "add", "is_over"):
         engine = "plain"  # no other shows a recorder each round
     elif engine == "rounds":
-        players = one_solve.in_first_lane(block.policy, policy_axes), block.environment
+        players = in_first_lane(block.policy, policy_axes), block.environment
         names = [name for name in _BY_ROUNDS if problem.pace or name != "strides"]
         engine = next(name for name in names if _BY_ROUNDS[name][0](*players))
     if engine == "strides":

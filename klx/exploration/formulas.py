@@ -1,18 +1,17 @@
 """An exploration function or an index written as text, whose constants are pytree leaves."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import Floats, as_floats, is_traced, library_for, quote, require
+from klx._checks import Floats, as_floats, is_traced, quote, require
 from klx._errors import InputError
 from klx._numerics import broadcast_floats
 from klx._pytree import Range, pytree, static
-from klx.exploration.intervals import Interval, range_of
 from klx.exploration.parser import (
     ALL_ARMS,
     FUNCTION_NAMES,
@@ -115,32 +114,6 @@ class Formula:
     def _reads_data(self) -> bool:
         """Whether it is no function of t, n, T and K alone."""
         return self._reads_rewards or self.tree.calls(*OVER_ARMS)
-
-    def value_range(
-        self, t: Iterable[Floats], n: Iterable[Floats], T: ArrayLike, K: ArrayLike
-    ) -> Interval:
-        """Bounds on max(g, 0) while t and n each stay in a range.
-
-        The true range lies inside the one returned, which may be wider.
-
-        Args:
-            t: The least and the greatest number of rounds played, as a pair of numbers or of
-                arrays.
-            n: The same pair for the arm's pulls. All four ends broadcast.
-            T: The horizon.
-            K: The number of arms.
-
-        Returns:
-            A (low, high) pair, entry by entry. Both are NaN where g may be NaN or divide by 0, and
-                if it has `sum_arms`.
-
-        Examples:
-            >>> low, high = formula("t / n").value_range((100, 200), (10, 20), T=1000, K=2)
-            >>> print(low, high)
-            5.0 20.0
-        """
-        points, xp = {"T": T, "K": K, **self.constants}, library_for((self, t, n, T, K))
-        return range_of(self.tree, Interval(*t), Interval(*n), points, xp)
 
     def __repr__(self) -> str:
         def show(value: Floats) -> str:

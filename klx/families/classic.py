@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from klx._kernels.divergence import poisson_kl, two_outcome_kl
+from klx._kernels.intervals import with_rule
 from klx._kernels.solver import shrinkage
 from klx._kernels.taylor import Jet, series_of
 from klx._numerics import broadcast_floats, decay, inverse_expm1, log1p, tolerant
@@ -30,13 +31,26 @@ class _BySolver(Family):
 
     @tolerant
     @jax.jit
+    @with_rule("kl")
     def kl(self, p: ArrayLike, q: ArrayLike) -> Array:
         p, q = broadcast_floats(p, q)
         return jnp.where(self._holds(p) & self._holds(q), self._kl(p, q), jnp.nan)
 
     @tolerant
-    @jax.jit(static_argnames="side")
     def _bound(self, mean: ArrayLike, radius: ArrayLike, side: int) -> Array:
+        return self._upper(mean, radius) if side > 0 else self._lower(mean, radius)
+
+    @jax.jit
+    @with_rule("upper")
+    def _upper(self, mean: ArrayLike, radius: ArrayLike) -> Array:
+        return self._solved(mean, radius, 1)
+
+    @jax.jit
+    @with_rule("lower")
+    def _lower(self, mean: ArrayLike, radius: ArrayLike) -> Array:
+        return self._solved(mean, radius, -1)
+
+    def _solved(self, mean: ArrayLike, radius: ArrayLike, side: int) -> Array:
         mean, radius = broadcast_floats(mean, radius)
         bound = self._solve(mean, radius, side)
         bound = jnp.where(radius == jnp.inf, self.mean_range[side > 0], bound)

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._capabilities import offered
 from klx._checks import is_traced
 from klx._errors import InputError
 from klx._estimate import Estimate
@@ -128,12 +127,6 @@ class Scaled:
 
     def __call__(self, t: Array, n: Array, T: Array, K: Array) -> Array:
         return self.factor * evaluate(self.g, t, n, T, K)
-
-    @property
-    def value_range(self) -> Callable[..., tuple[Array, ...]] | None:
-        """That of g, if it offers one, times the factor."""
-        inner = offered(self.g, "value_range")
-        return inner and (lambda *box: tuple(self.factor * end for end in inner(*box)))
 
 
 def overall_slope(problem: Problem, scale: ArrayLike) -> Estimate:

@@ -14,7 +14,8 @@ from klx.environments import Delayed
 KEY, TWO = jax.random.key(0), klx.arms.Bernoulli([0.9, 0.8])
 PROBLEMS = [
     (policies.kl_ucb(), TWO, "strides one-solve plain rounds leaps exact"),
-    (policies.kl_ucb(lambda t: t), TWO, "one-solve plain rounds exact"),
+    (policies.imed(), TWO, "strides plain rounds leaps exact"),
+    (policies.kl_ucb(lambda t: t % 2), TWO, "one-solve plain rounds exact"),
     (policies.kl_ucb(), Delayed(TWO, 1), "plain rounds exact"),
     (policies.dmed(), TWO, "plain rounds"),
 ]

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from cases import slow
+from cases import long, random_text, slow
 
 import klx
 from klx import arms, families, policies
 from klx.engines import rounds
 from klx.engines.block import Block
-from klx.engines.one_solve import Counts, Indexed
+from klx.engines.counts import Counts
 from klx.engines.problem import Problem, make_problem
 from klx.engines.registry import play
 from klx.engines.strides.pace import Pace
 from klx.engines.strides.pool import furthest_behind, play_strides
-from klx.engines.strides.stride import survey
+from klx.engines.strides.survey import ByFloor
 from klx.sensitivity.paired import Scaled
 
 KEY = jax.random.key(3)
@@ -28,6 +28,10 @@ EAGER = Pace(survey_cost=0.01, draw_cost=0)
 # One program serves a g that is smooth, that jumps both ways, and that falls to 0.
 OF_T = "a * log(t) + jump * (t > 900) * (t < 1300) - fall * t"
 SHAPES = [(1, 0, 0), (1, 9, 0), (2, 0, 0.007)]
+DATA_G = "log(t) + log(1 + n * (best_mean - mean)^2) / 2"
+STATISTICS = ["t", "n", "mean", "variance", "best_mean", "(t - 900)", "(mean - 0.8)", "0.5", "(-2)"]
+# A jump, an oscillation and a pole.
+ROUGH = ["3 * (t > 900) * (mean < 0.81)", "2 * sin(n / 7)", "1 / (t - 1000.5)"]
 MEANS = [(0.9, 0.8, 0.1), (0.5, 0.5, 0.5), (1, 0, 0.9), (1, 1, 0), (0, 0, 0), (0.02, 0.01, 0)]
 
 
@@ -105,10 +109,83 @@ def test_who_gets_strides():
     assert all(pace(make()) for make in (policies.kl_ucb, policies.moss, policies.kl_ucb_plus))
     assert pace(policies.kl_ucb(Scaled(formula, 2.0)))
     assert not pace(policies.kl_ucb(), horizon=5000)
-    assert not pace(policies.kl_ucb(lambda t, n: jnp.log(t)))
-    assert not pace(policies.kl_ucb(Scaled(jax.tree_util.Partial(lambda t, n: t), 2.0)))
-    assert not pace(policies.kl_ucb(family=families.Gaussian([1, 2])))
-    assert not pace(policies.thompson())
+    assert pace(policies.kl_ucb(lambda t, n: jnp.log(t)))
+    assert pace(policies.kl_ucb(family=families.Gaussian([1, 2])))
+    assert all(pace(make()) for make in (policies.imed, policies.ucb_v, policies.ada_ucb))
+    assert pace(policies.index(lambda mean, n: mean + 1 / n))
+    assert not pace(policies.kl_ucb(lambda t, n: jnp.arctan(t)))
+    assert not pace(policies.index(lambda mean, n: mean + n % 3))
+    assert not any(pace(make()) for make in (policies.bayes_ucb, policies.dmed, LooksAhead, Wraps))
+
+
+@klx.pytree
+class LooksAhead(policies.IndexPolicy):
+    """It reads a changed copy of the statistics, whose variance is not that of the box."""
+
+    def indices(self, state):
+        return dataclasses.replace(state, pulls=jnp.maximum(state.pulls, 9)).variance
+
+
+@klx.pytree
+class Wraps(policies.IndexPolicy):
+    """Its integers overflow."""
+
+    def indices(self, state):
+        return state.mean + (state.t * state.t > 0) / state.n
+
+
+@klx.pytree
+class ByTotals(policies.IndexPolicy):
+    def indices(self, state):
+        return state.total / state.n + (state.total < 200) / jnp.sqrt(state.pulls.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("policy", "problem", "x64"),
+    [
+        slow(policies.imed(), arms.Bernoulli([0.9, 0.8, 0.1]), False),
+        slow(policies.ucb_v(), arms.Discrete([0, 0.3, 1], [[1, 0, 0], [0.2, 0.3, 0.5]]), False),
+        long(policies.imed(families.Gaussian(2)), arms.Gaussian([-1, -1.5], 2), False),
+        long(policies.imed(families.Exponential()), arms.Exponential([5, 3]), True),
+        long(policies.ada_ucb(), arms.Bernoulli([0.9, 0.6, 0.1]), False),
+        long(policies.kl_ucb(DATA_G), arms.Bernoulli([0.9, 0.7]), False),
+        long(ByTotals(), arms.Bernoulli([0.9, 0.5]), False),
+    ],
+    ids=["imed", "variance", "gaussian", "exponential", "other arms", "g", "subclass"],
+)
+def test_same_pulls_for_other_indices(policy, problem, x64):
+    with jax.enable_x64(x64):
+        assert compare(policy, problem, runs=256) < 0.4
+
+
+@pytest.mark.parametrize("seed", [slow(0), long(1), long(2), long(3)])
+def test_same_pulls_for_random_indices(seed):
+    """One program holds them all, and a constant picks. Their NaNs must stop the same runs."""
+    rng = np.random.default_rng(seed)
+    texts = [*ROUGH, *(random_text(rng, 2, STATISTICS) for _ in range(8))]
+    bonus = " + ".join(f"where(abs(pick - {i}), 0, {text})" for i, text in enumerate(texts))
+    shares = []
+    for pick in range(len(texts)):
+        text = f"mean + sqrt(log(t) / n) * (0.5 + 0.3 * tanh({bonus}))"
+        policy = policies.index(klx.formula(text, pick=pick))
+        posed = make_problem(policy, arms.Bernoulli([0.8, 0.6]), KEY, 2500, 128, [700])
+        (pulls, _, ok, effort), truth = by_strides(posed._replace(pace=EAGER)), plain(posed)
+        np.testing.assert_array_equal(ok, np.isfinite(truth.regret[:, -1]), texts[pick])
+        np.testing.assert_array_equal(pulls[ok], truth.pulls[ok], texts[pick])
+        shares.append(effort.rounds / 2500)
+    assert np.median(shares) < 0.4
+
+
+@pytest.mark.slow
+def test_a_table_gives_any_index_the_pulls_of_plain_rounds():
+    text = "mean + sqrt(c * variance * log(t) / n) + log(t) / n"
+    policy = policies.index(klx.formula(text, c=np.repeat([0.1, 1, 2, 4], 32)))
+    problem = Problem(policy, arms.Gaussian([1, 0.5]), KEY, np.tile(np.arange(32), 4), [2500], 2500)
+    found, truth = (
+        jax.jit(functools.partial(play, policy_axes=-1))(problem._replace(pace=pace)).pulls
+        for pace in (EAGER.with_table(32, 2500), None)
+    )
+    np.testing.assert_array_equal(found, truth)
 
 
 def test_a_small_job_is_spared_the_compiling_of_strides(monkeypatch):
@@ -164,9 +241,10 @@ def test_a_leader_at_its_floor_still_leads_at_the_end_of_its_window(family):
 
     @jax.jit
     def leaders(pulls, totals):
-        runs = Indexed(Block.of(problem))
+        runs = ByFloor(Block.of(problem))
         sums = dataclasses.replace(runs.start().sums, total=totals)
-        return survey(runs, Counts(pulls.sum(0), pulls, sums, True), jnp.full(count, 65535.0))
+        arm, certify = runs.survey(Counts(pulls.sum(0), pulls, sums, True))
+        return arm, certify(None, jnp.inf, jnp.full(count, 65535.0))
 
     def index(mean, n, t):
         low, high, radius = mpmath.mpf(mean), mpmath.mpf(mean) + 1000, mpmath.log(t) / (2 * n)
@@ -175,11 +253,11 @@ def test_a_leader_at_its_floor_still_leads_at_the_end_of_its_window(family):
             low, high = (middle, high) if KL[family](mean, middle) < radius else (low, middle)
         return low
 
-    found = jax.tree.map(lambda x: x.tolist(), leaders(pulls, totals))
+    chosen, found = jax.tree.map(lambda x: x.tolist(), leaders(pulls, totals))
     certain = np.flatnonzero(np.isfinite(found.floor))
     assert len(certain) > 0.8 * count
     for run in certain:
-        arm, window, t = found.arm[run], found.window[run], int(pulls[:, run].sum())
+        arm, window, t = chosen[run], found.window[run], int(pulls[:, run].sum())
         n, rival = int(pulls[1 - arm, run]), float(totals[1 - arm, run])
-        own = index(found.floor[run], found.pulls[run] + window, t)
+        own = index(found.floor[run], int(pulls[arm, run]) + window, t)
         assert own > index(rival / n, n, t + window)

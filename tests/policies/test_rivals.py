@@ -255,7 +255,6 @@ class TestSumsOverArms:
         ("use", "cause"),
         [
             (lambda g: g(10, 2), "pulls of all the arms"),
-            (lambda g: klx.leap(policies.kl_ucb(g), TWO, KEY, 10**7, 2), "sum_arms"),
             (
                 lambda g: klx.sensitivity.sensitivity_map(policies.kl_ucb(g), TWO, KEY, 50),
                 "sum_arms",

@@ -6,23 +6,32 @@ the steps for such a crossing grow with the logarithm of the distance. A step is
 survey counts as several.
 """
 
-import jax
-import numpy as np
+import functools
+from typing import cast
 
-from klx._capabilities import offered
-from klx._checks import quote, whole_number
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from klx._checks import whole_number
 from klx._errors import InputError
-from klx._runtime.dispatch import host_device, require_host
+from klx._kernels.intervals import Interval
+from klx._runtime.dispatch import compiler_options, host_device, in_float64, require_host
 from klx.arms import Arms
+from klx.arms.base import has_own_gaps
 from klx.arms.laws import Bernoulli, Law, law_of
-from klx.engines.leaps.lanes import survey_in_leaps
+from klx.engines.boxes import reads_variance, why_not_boxed
+from klx.engines.leaps.lanes import box_for, has_floor, statistics_of, survey_in_leaps
 from klx.engines.problem import MAX_RUNS, check_players, check_precision
 from klx.environments import Environment
 from klx.environments.base import as_arms
-from klx.exploration.calling import Exploration, reads_all_arms
-from klx.exploration.intervals import Interval
+from klx.exploration.calling import Exploration
+from klx.exploration.intervals import range_of
 from klx.policies.base import AnyPolicy, suited
-from klx.policies.optimistic import KLUCB, kl_index_of
+from klx.policies.indexed import IndexPolicy
+from klx.policies.optimistic import KLUCB, kl_index_of, kl_ucb
+from klx.policies.statistics import Statistics
 
 # Here one pull still moves the leader's index by some hundreds of float64 roundings.
 MAX_HORIZON = 10**13
@@ -34,6 +43,9 @@ MAX_STEPS = 2e12
 LEAP_HORIZON = 10**6
 # A step takes about as long as this many rounds of `simulate`.
 _ROUNDS_PER_STEP = 10
+# Boxes cost more than a floor does, and are shorter.
+_BOX_IN_SURVEYS = 3
+_PIECE = 4096
 
 
 def check_leap(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int) -> float:
@@ -53,7 +65,7 @@ def check_leap(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: 
         check_players(policy, arms, horizon)
         check_precision(policy, arms, horizon)
         policy = suited(policy, as_arms(arms))
-        if cause := _why_not_arms(arms) or _why_not_policy(policy):
+        if cause := _why_not_arms(arms) or _why_not_policy(policy, arms):
             raise InputError(f"cannot leap: {cause}")
         steps, cause = steps_per_run(*as_played(policy, arms), horizon)
     if steps > MAX_RUN_STEPS:
@@ -76,53 +88,51 @@ def _why_not_arms(arms: Arms | Environment) -> str | None:
             "be drawn at once: Bernoulli, Poisson or exponential arms that are not clipped, and "
             f"not {type(arms).__name__} arms like these"
         )
+    if has_own_gaps(as_arms(arms)):
+        return f"leaps count gaps in the means, and {type(arms).__name__} arms define others"
     if len(arms) > MAX_ARMS:
         return f"the limit is {MAX_ARMS:,} arms, and these are {len(arms):,}"
     return None
 
 
-def _why_not_policy(policy: AnyPolicy) -> str | None:
-    index = kl_index_of(policy)
-    if isinstance(policy, KLUCB) and reads_all_arms(policy.g):
-        return "a g with sum_arms changes with the other arms' pulls, and cannot be bounded ahead"
-    if index is None or index.unit:
-        return (
-            "only the index sup{q : n kl(mean, q) <= g} can be bounded ahead (kl-UCB with any "
-            f"formula, UCB, MOSS), not that of {type(policy).__name__.lstrip('_')}"
-        )
-    if not offered(index.g, "value_range"):
-        return (
-            "only a g written as a klx.formula, or one that offers value_range, can be bounded "
-            f"ahead, not {quote(index.g, 40)}"
-        )
-    if not index.family.sublinear_upper:
-        name = type(index.family).__name__
-        return f"the certificate is proved for the built-in closed-form families, not for {name}"
-    if any(np.ndim(leaf) for leaf in jax.tree.leaves(index.family)):
-        return "each constant of the family must be one number, the same for every arm"
+def _why_not_policy(policy: AnyPolicy, arms: Arms | Environment) -> str | None:
+    policy, law = as_played(policy, arms)
+    if has_floor(policy):
+        return None
+    if cause := why_not_boxed(policy, len(law)):
+        return cause
+    if not isinstance(law, Bernoulli) and reads_variance(policy, len(law)):
+        return "the index reads the variance, which a sum of rewards gives only on Bernoulli arms"
     return None
 
 
-def as_played(policy: AnyPolicy, arms: Arms | Environment) -> tuple[KLUCB, Law]:
-    """Return the kl-UCB and the built-in arms that an admitted problem is declared to be."""
-    index, law = kl_index_of(suited(policy, as_arms(arms))), law_of(arms)
-    assert index is not None and law is not None
-    return KLUCB(index.g, index.family), law
+def as_played(policy: AnyPolicy, arms: Arms | Environment) -> tuple[IndexPolicy, Law]:
+    """Return the policy and the built-in arms that an admitted problem is declared to be."""
+    policy, law = suited(policy, as_arms(arms)), law_of(arms)
+    assert law is not None
+    if (index := kl_index_of(policy)) and not index.unit:
+        return KLUCB(index.g, index.family), law
+    return cast(IndexPolicy, policy), law
 
 
-def steps_per_run(policy: KLUCB, arms: Law, horizon: int) -> tuple[float, str]:
+def steps_per_run(policy: IndexPolicy, arms: Law, horizon: int) -> tuple[float, str]:
     """The steps, and in words the chief cause of their being many."""
     assert arms.natural_family is not None
-    g = _Bounds(policy.g, horizon, len(arms))
+    # Any other index is taken to drift as kl-UCB's does, at its own numbers of pulls.
+    model = policy if has_floor(policy) else kl_ucb(family=arms.natural_family)
+    g = _Bounds(model.g, horizon, len(arms))
     *others, best = np.sort(np.asarray(arms.means, float))
     rivals = np.array(others)
     # Rows are times, and columns are rivals.
     t = np.geomspace(len(arms), horizon, 32)[:, None]
     middle = (rivals + best) / 2
     with np.errstate(all="ignore"):
-        assumed = 2 * np.asarray(policy.family.variance_at(middle), float)
+        assumed = 2 * np.asarray(model.family.variance_at(middle), float)
         variance = np.asarray(arms.natural_family.variance_at(middle), float)
-        n = _rival_pulls(g, t, (best - rivals) ** 2, assumed)
+        if model is policy:
+            n, window = _rival_pulls(g, t, (best - rivals) ** 2, assumed), 0.0
+        else:
+            n, window = map(np.asarray, _try_boxes(*in_float64((policy, arms)), t[:, 0]))
         own = np.maximum(t - n.sum(axis=1, keepdims=True), t / len(arms))
         bonus, pulled = np.sqrt(assumed * g(t, n) / n), np.diff(n, axis=0, prepend=0)
         # A crossing ends when the rival's total falls to a new low, by about this much.
@@ -137,32 +147,74 @@ def steps_per_run(policy: KLUCB, arms: Law, horizon: int) -> tuple[float, str]:
         leaps = crossings * risk / drift * (np.log1p(x) + x * np.log1p(1 / x))
         surveys = crossings * (2 + 2 * np.fmax(np.log1p(distance / best), 0))
         # Where g jitters, the last part of each approach can only be walked.
-        low, high = g.range(Interval(t, t + 16), Interval(own, own + 16))
+        low, high = g.range((t, t + 16), (own, own + 16))
         walked = crossings * np.sqrt(assumed * own) * (np.sqrt(high) - np.sqrt(low)) / drift / 16
     leaps, surveys, walked = (
         np.minimum(np.nansum(steps, axis=1), t[:, 0]).sum() for steps in (leaps, surveys, walked)
     )
-    forced = walked + horizon / _longest_window(g, horizon, n[-1, -1], own[-1, 0])
-    per_survey = survey_in_leaps(len(arms))
+    forced = walked + horizon / (window or _longest_window(g, horizon, n[-1, -1], own[-1, 0]))
+    per_survey = survey_in_leaps(len(arms)) * (1 if model is policy else _BOX_IN_SURVEYS)
     steps = float(min(leaps + per_survey * (surveys + forced), (per_survey + 1) * horizon))
     if per_survey * forced > steps / 2:
-        return steps, "interval arithmetic bounds this g only over a few rounds"
+        return steps, "interval arithmetic bounds this index only over a few rounds"
     if n[-1, -1] > horizon / 100:
-        return steps, "the best arms stay too close for this g, so the lead keeps changing"
+        return steps, "the best arms stay too close for this index, so the lead keeps changing"
     return steps, "the lead changes too often, or is too small beside the rewards"
 
 
 class _Bounds:
-    """g and its bounds, in NumPy."""
+    """g and its bounds, for NumPy arrays of any shape, by one compiled program."""
 
     def __init__(self, g: Exploration, horizon: int, arms: int) -> None:
-        self.value_range, self.fixed = offered(g, "value_range"), (float(horizon), float(arms))
+        self.g, self.fixed = in_float64(g), (float(horizon), float(arms))
 
     def __call__(self, t: np.ndarray, n: np.ndarray) -> np.ndarray:
-        return np.fmax(self.range(Interval(t, t), Interval(n, n)).high, 0 * t * n)
+        return np.fmax(self.range((t, t), (n, n))[1], 0)
 
-    def range(self, t: Interval, n: Interval) -> Interval:
-        return Interval(*map(np.asarray, self.value_range(t, n, *self.fixed)))
+    def range(self, t: tuple[np.ndarray, ...], n: tuple[np.ndarray, ...]) -> np.ndarray:
+        ends = np.stack(np.broadcast_arrays(*t, *n))
+        flat = ends.reshape(4, -1)
+        padded = np.pad(flat, [(0, 0), (0, -flat.shape[1] % _PIECE)], "edge")
+        pieces = np.hsplit(padded, padded.shape[1] // _PIECE)
+        found = (_range_of(self.g, Interval(*x[:2]), Interval(*x[2:]), *self.fixed) for x in pieces)
+        return np.hstack(list(map(np.asarray, found)))[:, : flat.shape[1]].reshape(
+            2, *ends.shape[1:]
+        )
+
+
+_range_of = jax.jit(range_of, compiler_options=compiler_options("cpu", brief=True))
+
+
+@functools.partial(jax.jit, compiler_options=compiler_options("cpu", brief=True))
+def _try_boxes(policy: IndexPolicy, arms: Law, times: Array) -> tuple[Array, Array]:
+    """Where every arm has paid its mean, give the rivals' pulls at each time, the worst first.
+
+    Give also the mean window of the boxes at the last time, once the rivals are well behind.
+    """
+    order = jnp.argsort(arms.means)
+    rivals, best = order[:-1], order[-1]
+    leads, horizon = jnp.arange(len(arms)) == best, times[-1]
+
+    def state_at(t: Array, n: Array) -> Statistics:
+        pulls = jnp.where(leads, jnp.maximum(t - jnp.where(leads, 0, n).sum(), t / len(arms)), n)
+        return statistics_of(pulls, pulls * arms.means, horizon)
+
+    def pulls_at(t: Array) -> Array:
+        counts = (t / 2) ** jnp.linspace(0, 1, 96)
+        indices = jax.vmap(lambda n: policy.indices(state_at(t, n)))(counts)
+        is_behind = indices < indices[:, best, None]
+        return jnp.where(is_behind, counts[:, None], counts[-1]).min(0)
+
+    def widen(reach: Array, _: None) -> tuple[Array, Array]:
+        box = box_for(policy, arms, late, best, reach, horizon / 100)
+        return box.reach, jnp.where(box.floor < jnp.inf, box.window, 1)
+
+    pulls = lax.cummax(lax.map(pulls_at, times))
+    late = state_at(horizon, jnp.minimum(2 * pulls[-1], horizon / len(arms)))
+    windows = lax.scan(widen, jnp.zeros(()), length=128)[1][64:]
+    # A rival that is never behind is a tie, whose cost the model counts.
+    is_tied = pulls[-1, rivals[-1]] > horizon / 100
+    return pulls[:, rivals], jnp.where(is_tied, horizon, windows.mean())
 
 
 def _rival_pulls(
@@ -182,9 +234,9 @@ def _longest_window(g: _Bounds, horizon: int, rival: float, own: float) -> float
     own, rival = np.maximum(np.floor(own - 0.3 * horizon), 1), np.floor(rival)
     lengths = np.floor(np.geomspace(1, max(horizon / 100, 1), 24))
     steps = np.floor(lengths[:, None] * np.linspace(0, 1, 64))
-    times = Interval(t, t + lengths)
+    times = t, t + lengths
     with np.errstate(all="ignore"):
         most, least = g(t + steps, rival).max(axis=1), g(t + steps, own + steps).min(axis=1)
-        tight = g.range(times, Interval(rival, rival)).high <= 1.1 * most + 0.5
-        tight &= g.range(times, Interval(own, own + lengths)).low >= 0.9 * least - 0.5
+        tight = g.range(times, (rival, rival))[1] <= 1.1 * most + 0.5
+        tight &= g.range(times, (own, own + lengths))[0] >= 0.9 * least - 0.5
     return float(lengths[tight].max(initial=1))

@@ -5,29 +5,35 @@ Leaps then cross that window, and solve nothing. A run's draws are numbered by i
 path does not depend on its neighbours, nor on how long it waits for them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from klx._capabilities import offered
 from klx._checks import Floats
+from klx._kernels.intervals import Interval
 from klx._kernels.lanes import one_hot, settled
 from klx._numerics import Sum, select
-from klx.arms.laws import Law
-from klx.engines.certificate import Certificate, certificate
+from klx.arms.laws import Bernoulli, Law
+from klx.engines.boxes import Box, certify_box
+from klx.engines.certificate import Certificate, certificate, zeros_to_lose
 from klx.engines.leaps.stretch import Stretch, leap_once, open_stretch, turn_back
 from klx.environments.streams import Streams
-from klx.exploration.intervals import Interval
+from klx.exploration.calling import reads_data
+from klx.exploration.intervals import range_of, why_unbounded
 from klx.policies import Statistics
+from klx.policies.base import AnyPolicy
+from klx.policies.indexed import IndexPolicy
 from klx.policies.optimistic import KLUCB
 
 # A window is sized so that the indices' drift across it takes this share of the lead.
 _SHARE = 0.3
 # From one survey to the next, a guess at that drift changes by at most this factor.
 _ADAPTATION = 16
+# How far below the leader's sum a box's floor lies: see `certify_box`.
+_DEPTH = 1 / 32
 # Then the host refills the lanes whose runs have ended, and sees any interrupt.
 _SURVEYS_PER_CALL = 200
 # A lead counts only beyond this share of the index, which is more than rounding can move it.
@@ -38,7 +44,7 @@ TILT_LENGTHS = 2.0 ** np.arange(40)
 class Course(NamedTuple):
     """What all runs share. `times` rises to the horizon, and is padded with later times."""
 
-    policy: KLUCB
+    policy: KLUCB | IndexPolicy  # the first is certified by its floor, and any other by boxes
     arms: Law
     times: Floats
     horizon: Array
@@ -57,7 +63,7 @@ class Lanes(NamedTuple):
     kept: Array  # how many of the times have been reached
     playing: Array | np.ndarray  # a run that stops before its last time has met a NaN
     # A stretch that opens before the leader has had so many pulls draws from these means.
-    tilt_length: Array
+    tilt_length: Array  # (lanes,), or (arms, lanes)
     tilted_means: Array  # (arms, lanes)
     # (watched arms, lengths, lanes): an arm's pulls and sum at the end of its first stretch that
     # reaches each of `TILT_LENGTHS`, or of its last stretch.
@@ -144,7 +150,8 @@ def _survey(course: Course, lanes: Lanes) -> Lanes:
     length = jnp.where(window.floor < jnp.inf, window.length + 1, 1)
     end = n + jnp.minimum(length, course.times[lanes.kept] - pulls.sum(axis=0))
     mean = pick_own(course.arms.means[:, None], leads)
-    tilted = jnp.where(n < lanes.tilt_length, pick_own(lanes.tilted_means, leads), mean)
+    is_tilted = n < pick_own(lanes.tilt_length, leads)
+    tilted = jnp.where(is_tilted, pick_own(lanes.tilted_means, leads), mean)
     stretch = open_stretch(
         course.arms, mean, tilted, n, total, window.floor, end, window.reserve, steps + 1
     )
@@ -159,10 +166,31 @@ def _survey(course: Course, lanes: Lanes) -> Lanes:
     )
 
 
-def _choose(policy: KLUCB, pulls: Array, totals: Array, key: Array, horizon: Array) -> Array:
+def _choose(policy: IndexPolicy, pulls: Array, totals: Array, key: Array, horizon: Array) -> Array:
     """The policy's own choice in one run."""
+    return policy.select(statistics_of(pulls, totals, horizon), key)
+
+
+def statistics_of(pulls: Array, totals: Array, horizon: Array) -> Statistics:
+    """One run's statistics. Their variance is right only for Bernoulli arms."""
     sums = Sum(totals, jnp.zeros_like(totals))
-    return policy.select(Statistics(pulls.sum(), horizon, pulls, sums, jnp.zeros(()), sums), key)
+    return Statistics(pulls.sum(), horizon, pulls, sums, sums.error, sums)
+
+
+def has_floor(policy: AnyPolicy) -> TypeGuard[KLUCB]:
+    """Say whether the policy is kl-UCB itself, with a g and a family that `certify` serves."""
+    if type(policy) is not KLUCB or reads_data(policy.g):
+        return False
+    is_shared = not any(map(np.ndim, jax.tree.leaves(policy.family)))
+    return policy.family.sublinear_upper and is_shared and not why_unbounded(policy.g)
+
+
+def box_for(
+    policy: IndexPolicy, arms: Law, state: Statistics, arm: Array, reach: Array, longest: Array
+) -> Box:
+    """Certify one run's leader by a box. No reward is below 0, or ever near 1e30."""
+    rewards = Interval(jnp.zeros(()), jnp.asarray(1.0 if isinstance(arms, Bernoulli) else 1e30))
+    return certify_box(policy, state, arm, rewards, reach, longest, _DEPTH)
 
 
 class _Window(NamedTuple):
@@ -175,11 +203,21 @@ class _Window(NamedTuple):
 def _choose_window(course: Course, lanes: Lanes, arm: Array, n: Array, reach: Array) -> _Window:
     """Guess a good window, and certify it. A bad guess costs time, but cannot change the law."""
     longest = jnp.minimum(jnp.maximum(n, 1), course.horizon - lanes.pulls.sum(axis=0) - 1)
+    if not has_floor(policy := course.policy):
+
+        def of_run(pulls: Array, totals: Array, *run: Array) -> Box:
+            return box_for(policy, course.arms, statistics_of(pulls, totals, course.horizon), *run)
+
+        box = jax.vmap(of_run, -1)(lanes.pulls, lanes.totals, jnp.maximum(arm, 0), reach, longest)
+        floor = settled(jnp.where(lanes.pulls.min(0) > 0, jnp.maximum(box.floor, 0), jnp.inf))
+        zeros = zeros_to_lose(n, pick_own(lanes.totals, one_hot(arm, len(lanes.pulls))), floor)
+        reserve = jnp.where(floor > 0, jnp.fmax(jnp.floor(zeros / 8), 0), 0)
+        return _Window(box.window, floor, reserve, box.reach)
 
     # The present lead is that over a window of 0. A loop of two turns compiles the solver once.
     def look(_: Array, looks: tuple[Array, ...]) -> tuple[Array, ...]:
         length, earlier_lead = looks[0], looks[-1]
-        floor, lead = certify(course.policy, lanes.pulls, lanes.totals, arm, length, course.horizon)
+        floor, lead = certify(policy, lanes.pulls, lanes.totals, arm, length, course.horizon)
         wanted = jnp.floor(jnp.fmax(_SHARE * lead * reach, 1))
         return jnp.minimum(wanted, longest), length, floor, earlier_lead, lead
 
@@ -215,8 +253,7 @@ def certify(
     t, leads = pulls.sum(axis=0), one_hot(arm, len(pulls))
     most = jnp.where(leads, pulls + window, pulls)
     times = Interval(t[None], (t + window)[None])
-    value_range = offered(policy.g, "value_range")
-    g = Interval(*value_range(times, Interval(pulls, most), horizon, float(len(pulls))))
+    g = range_of(policy.g, times, Interval(pulls, most), horizon, len(pulls))
     means = totals / pulls
     bounds = settled(policy.family.upper(means, jnp.where(leads, g.low, g.high) / most))
     rival = jnp.where(leads, 0, bounds).max(axis=0)

@@ -4,12 +4,13 @@ import dataclasses
 
 import jax
 
-from klx._capabilities import offered
 from klx._pytree import pytree, static
 from klx._runtime.driver import VECTOR
 from klx.arms import Arms
 from klx.arms.laws import Law, kind_of
+from klx.engines.boxes import why_not_boxed
 from klx.environments.base import Environment, as_arms, is_plain
+from klx.exploration.intervals import why_unbounded
 from klx.families.series import has_series
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.optimistic import kl_index_of
@@ -82,8 +83,10 @@ def pace_of(
 
 def takes_strides(policy: AnyPolicy, arms: Arms | Environment) -> bool:
     """Say whether the arms are plain, and the policy's index can be bounded over some rounds."""
-    index = kl_index_of(suited(policy, as_arms(arms)))
-    if index is None or not is_plain(arms) or not has_series(family := index.family):
+    if not is_plain(arms):
         return False
-    has_floor = family.sublinear_upper or family.shifted_upper
-    return bool(has_floor and family.upper_at_score and offered(index.g, "value_range"))
+    policy = suited(policy, as_arms(arms))
+    if (index := kl_index_of(policy)) and has_series(family := index.family):
+        has_floor = family.upper_at_score and (family.sublinear_upper or family.shifted_upper)
+        return bool(has_floor) and not why_unbounded(index.g)
+    return not why_not_boxed(policy, len(arms))

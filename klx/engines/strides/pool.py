@@ -1,4 +1,4 @@
-"""Play a block of runs by strides where they pay, and with one solve a round elsewhere.
+"""Play a block of runs by strides where they pay, and round by round elsewhere.
 
 Each run has its own clock. In each *turn*, the group of runs that are furthest behind plays a few
 cycles, so that lanes stay busy however much the runs' strides differ.
@@ -12,11 +12,13 @@ from jax import Array, lax
 
 from klx._kernels.lanes import any_lane, one_hot, pick, settled
 from klx._numerics import Sum, select
+from klx.engines import one_solve
 from klx.engines.block import Block
-from klx.engines.one_solve import Counts, Indexed, kept_of, rounds_until
+from klx.engines.counts import Counts, Runs, in_first_lane, kept_of
 from klx.engines.recorders import Kept, Recorder
-from klx.engines.strides import stride
 from klx.engines.strides.pace import Pace
+from klx.engines.strides.rewards import LONGEST, Burst, Leader, Row, Table, table_of
+from klx.engines.strides.survey import ByBox, ByFloor, Striding
 
 # Strides are not tried before this many rounds for each arm, nor over fewer rounds than this.
 _SHORTEST = 128
@@ -36,9 +38,11 @@ class Effort(NamedTuple):
 
 def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> tuple[Kept, Effort]:
     """Play a block to each of the times."""
-    runs, table, times = Indexed(block), None, jnp.asarray(times, jnp.int32)
+    policy = in_first_lane(block.policy, block.policy_axes)
+    way = ByFloor if one_solve.serves(policy, block.environment) else ByBox
+    runs, table, times = way(block), None, jnp.asarray(times, jnp.int32)
     if pace.table_runs:
-        table = stride.table_of(Indexed(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
+        table = table_of(way(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
 
     def advance(now: Counts, effort: Effort, stop: Array) -> tuple[Counts, Effort]:
         """Try strides, if it is time to. Then play by rounds until it is time again."""
@@ -52,7 +56,7 @@ def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> 
         retry = jnp.where(now.t < goal, later, effort.retry)
         end = jnp.where(now.t < retry, jnp.minimum(retry, stop), jnp.where(is_time, now.t, stop))
         effort = Effort(effort.rounds + end - now.t, effort.turns + turns, retry)
-        return rounds_until(runs, now, end), effort
+        return runs.rounds_until(now, end), effort
 
     def until(
         state: tuple[Counts, Effort], stop: Array
@@ -67,41 +71,38 @@ def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> 
 
 class _Striders(NamedTuple):
     counts: Counts
-    reach: Array  # the longest window to try: it shrinks before a jump of g
+    reach: Array  # from which the survey guesses its next window
 
 
 def stride_until(
-    runs: Indexed, pace: Pace, table: stride.Table | None, start: Counts, stop: Array
+    runs: Striding, pace: Pace, table: Table | None, start: Counts, stop: Array
 ) -> tuple[Counts, Array]:
     """The runs at `stop`, or as they were if strides do not pay; and the turns that were played."""
     lanes, span = runs.block.lanes, (stop - start.t).astype(float)
-    width, longest = pace.group_of(lanes), stride.LONGEST if table else pace.burst
+    width, longest = pace.group_of(lanes), LONGEST if table else pace.burst
     cost = turn_cost(runs, pace)
 
     def left(now: Counts) -> Array:
         return jnp.where(now.ok, stop - now.t, 0).astype(float)
 
-    def cycle(group: Indexed, places: Array, striders: _Striders) -> _Striders:
+    def cycle(group: Striding, places: Array, striders: _Striders) -> _Striders:
         now, reach = striders
-        leader = stride.survey(group, now, jnp.minimum(reach, left(now)))
-        ok = now.ok & ((leader.arm >= 0) | (now.t == stop))
-        leader = leader._replace(arm=jnp.maximum(leader.arm, 0))
-        before = Sum(leader.total, pick(now.sums.error, leader.arm))
-        if table:
-            row = places % pace.table_runs * runs.arms + leader.arm
-            taken, after = stride.stride_by_table(table, row, leader, before)
-        else:
-            taken, after = stride.stride_by_burst(group, leader, before, pace.burst)
-        taken, leads = taken.astype(jnp.int32), one_hot(leader.arm, runs.arms)
-        sums = select(leads, after, now.sums)
+        chosen, certify = group.survey(now)
+        arm, ok = jnp.maximum(chosen, 0), now.ok & ((chosen >= 0) | (now.t == stop))
+        kept = now.pulls.astype(float), now.sums, now.squares
+        leader = Leader(*jax.tree.map(lambda x: settled(pick(x, arm)), kept))
+        row = places % max(pace.table_runs, 1) * runs.arms + arm
+        rewards = Row(table, row, leader) if table else Burst(group, arm, leader, pace.burst)
+        box = certify(rewards.range, reach, jnp.minimum(left(now), longest))
+        taken, *after = rewards.stride(box)
+        taken, leads = taken.astype(jnp.int32), one_hot(arm, runs.arms)
+        sums, squares = select(leads, after, [now.sums, now.squares])
         sums = Sum(sums.total, now.sums.error) if runs.is_binary else sums
-        in_vain = (leader.floor == jnp.inf) & (leader.window > 4)
-        reach = jnp.where(in_vain, jnp.floor(leader.window / 4), jnp.minimum(2 * reach, longest))
         pulls = now.pulls + jnp.where(leads, taken, 0)
-        return _Striders(Counts(now.t + taken, pulls, sums, ok), reach)
+        return _Striders(Counts(now.t + taken, pulls, sums, ok, squares), box.reach)
 
     @jax.named_scope("cycles")
-    def play(group: Indexed, places: Array, striders: _Striders) -> _Striders:
+    def play(group: Striding, places: Array, striders: _Striders) -> _Striders:
         return lax.fori_loop(0, pace.turn, lambda _, x: cycle(group, places, x), striders)
 
     def turn(state: tuple[_Striders, Array]) -> tuple[_Striders, Array]:
@@ -110,7 +111,7 @@ def stride_until(
             return play(runs, jnp.arange(lanes, dtype=jnp.int32), pool), turns + 1
         places = furthest_behind(left(pool.counts), width)
         before = jax.tree.map(lambda leaf: leaf[..., places], pool)
-        after = play(Indexed(runs.block.take(places)), places, before)
+        after = play(type(runs)(runs.block.take(places)), places, before)
 
         def put_back(leaf: Array, new: Array) -> Array:
             return leaf.at[..., places].set(new, unique_indices=True, mode="promise_in_bounds")
@@ -126,7 +127,7 @@ def stride_until(
         is_slow = spent * ahead > span * (span - ahead)
         return any_lane(rest > 0) & ~any_lane(is_slow & (turns * width >= lanes))
 
-    first = _Striders(start._replace(t=jnp.full(lanes, start.t)), jnp.full(lanes, float(longest)))
+    first = _Striders(start._replace(t=jnp.full(lanes, start.t)), runs.first_reach())
     with jax.named_scope("turns"):
         (end, _), turns = lax.while_loop(goes_on, turn, (first, jnp.int32(0)))
     arrived = ~any_lane(left(end) > 0) & (turns > 0)
@@ -144,7 +145,7 @@ def furthest_behind(left: Array, count: int) -> Array:
     return lanes[:count].at[ranks].set(lanes, mode="drop")
 
 
-def turn_cost(runs: Indexed, pace: Pace) -> float:
+def turn_cost(runs: Runs, pace: Pace) -> float:
     """The time of a turn, in rounds of the whole block."""
     share = pace.group_of(runs.block.lanes) / runs.block.lanes
     return share * pace.turn * pace.cycle_cost(runs.block.environment.arms)

@@ -11,20 +11,15 @@ from klx.engines.leaps import LEAP_HORIZON, check_leap
 KL_UCB, TWO, KEY = policies.kl_ucb(), arms.Bernoulli([0.9, 0.8]), jax.random.key(0)
 
 
-@klx.pytree
-class Wider(klx.families.Bernoulli):
-    def upper(self, mean, radius):
-        return super().upper(mean, 2 * radius)
-
-
 @pytest.mark.parametrize(
     ("policy", "problem", "horizon", "cause"),
     [
-        (policies.thompson(), TWO, 100, "not that of Thompson"),
-        (policies.rescaled(KL_UCB, 0, 2), TWO, 100, "not that of Rescaled"),
-        (policies.kl_ucb(lambda t, n: jnp.log(t)), TWO, 100, "written as a klx.formula"),
-        (policies.kl_ucb(family=Wider()), TWO, 100, "not for Wider"),
-        (policies.ucb([0.5, 1.0]), TWO, 100, "one number"),
+        (policies.thompson(), TWO, 100, "not Thompson"),
+        (policies.rescaled(KL_UCB, 0, 2), TWO, 100, "not Rescaled"),
+        (policies.kl_ucb(lambda t, n: jnp.arctan(t)), TWO, 100, "no rule for atan"),
+        (policies.index("mean + variance / n"), arms.Poisson([1, 2]), 100, "reads the variance"),
+        (policies.imed(), arms.Bernoulli([0.5, 0.5]), 10**12, "too close"),
+        (policies.index("mean + sqrt(log(t - n) / n)"), TWO, 10**12, "interval arithmetic"),
         (policies.ucb(), arms.Gaussian([0, 1]), 100, "never negative.*not Gaussian"),
         (KL_UCB, arms.BernoulliPrior(), 100, "fixed means"),
         (KL_UCB, arms.Exponential([1, 2], clip=1), 100, "clipped"),
@@ -38,7 +33,7 @@ class Wider(klx.families.Bernoulli):
         (KL_UCB, arms.Bernoulli([0.5, 0.5 + 1e-7]), 10**12, "too close"),
         (KL_UCB, arms.Bernoulli([1, 1]), 10**9, "too close"),
         (KL_UCB, arms.Bernoulli([0, 0]), 10**9, "too close"),
-        (policies.kl_ucb("t"), TWO, 10**9, "too close for this g"),
+        (policies.kl_ucb("t"), TWO, 10**9, "too close for this index"),
         (policies.kl_ucb("log(t - n)"), TWO, 10**12, "interval arithmetic"),
         (policies.kl_ucb("log(t) + sin(t)"), TWO, 10**12, "interval arithmetic"),
     ],

@@ -211,3 +211,18 @@ def test_a_run_that_outlasts_the_limit_is_stopped(monkeypatch):
     monkeypatch.setattr("klx.engines.leaps.playing.MAX_RUN_STEPS", 10)
     with pytest.raises(klx.InputError, match="far more steps than the limit"):
         klx.leap(policy_of("log t"), TWO, KEY, 10**9, 100)
+
+
+@pytest.mark.parametrize("policy", [slow(klx.policies.imed()), long(klx.policies.ucb_v())])
+def test_any_index_leaps_with_the_exact_law_and_that_of_rounds(policy):
+    pulls = klx.leap(policy, TWO, KEY, 20_000, 3000, at=[50]).pulls[..., 1]
+    assert_law(pulls[:, 0], klx.exact(policy, TWO, 50).final_law)
+    problem = make_problem(policy, TWO, KEY, 20_000, 3000, [])
+    assert_alike(pulls[:, 1], jax.jit(ENGINES["plain"].play)(problem).pulls[:, -1, 1])
+
+
+@pytest.mark.long
+def test_imed_leaps_on_exponential_arms():
+    policy, arms = klx.policies.imed(klx.families.Exponential()), Exponential([5, 3])
+    truth = jax.jit(ENGINES["plain"].play)(make_problem(policy, arms, KEY, 20_000, 3000, []))
+    assert_alike(klx.leap(policy, arms, KEY, 20_000, 3000, []).pulls[:, 0, 1], truth.pulls[:, 0, 1])
