@@ -148,28 +148,30 @@ def sensitivity(
 def _slopes(
     source: "AnyPolicy | Settings", given: tuple[Any, Any, int, int], scale: float, method: str
 ) -> dict[str, object]:
-    """Estimate the regret, and make a row for each constant of a formula, or each setting."""
+    """Estimate the regret, and make a row for each number that tuning would move."""
     import numpy as np
 
-    from klx.sensitivity.parameters import Settings, find_g, policy_of
+    from klx.sensitivity.parameters import Parameters, flattened, floating, policy_of
+
+    try:
+        parameters = Parameters.of(source)
+    except InputError:
+        result = klx.mean_regret(policy_of(source), *given, at=[])
+        regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
+        return {"regret": regret, "stderr": stderr, "constants": []}
 
     def named(tree: object) -> dict[str, float]:
-        numbers = tree.constants if isinstance(tree, klx.exploration.Formula) else {}
-        numbers = tree.numbers if isinstance(tree, Settings) else numbers
+        numbers = parameters.by_name(flattened(tree, tuple(floating(tree)))[0])
         return {
             name + str(list(place) or ""): float(number)
             for name, array in numbers.items()
             for place, number in np.ndenumerate(np.asarray(array))
         }
 
-    if not (values := named(find_g(source) or source)):
-        result = klx.mean_regret(policy_of(source), *given, at=[])
-        regret, stderr = float(result.mean_regret[-1]), float(result.stderr[-1])
-        return {"regret": regret, "stderr": stderr, "constants": []}
     slopes = klx.sensitivity.regret_slopes(source, *given, scale=scale, method=method)
     columns = {key: named(vars(slopes)[key]) for key in ("slope", "stderr", "low", "high")}
     regret, rows = float(slopes.regret), []
-    for name, value in values.items():
+    for name, value in named(parameters.values).items():
         row = {"value": value} | {key: column[name] for key, column in columns.items()}
         share = value / regret if regret else 0.0
         row |= {"elasticity": share * row["slope"], "elasticity_stderr": abs(share) * row["stderr"]}

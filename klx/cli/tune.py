@@ -1,6 +1,7 @@
 """`klx tune` and `klx worst-case`."""
 
 import contextlib
+import math
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from klx.environments import Environment
     from klx.policies.base import AnyPolicy
     from klx.sensitivity import Tuned, WorstCase
+    from klx.specs.recipes import Recipe
 
 
 _Instances = Annotated[
@@ -58,6 +60,10 @@ _Kind = Annotated[
         help="A number of Bernoulli arms; or gaussian:0,2, say, whose means give the range.",
     ),
 ]
+_Rival = Annotated[
+    str | None,
+    typer.Option("--versus", metavar="POLICY", help="A rival, whose regret is the yardstick."),
+]
 _LOWER_BOUND = "A search gives a lower bound: the true worst case may be worse."
 
 
@@ -65,6 +71,7 @@ def tune(
     arms: _Instances,
     g: _Formula = None,
     policy: _Policy = None,
+    versus: _Rival = None,
     table: _Table = False,
     family: options.Family = None,
     horizon: options.Horizon = 200,
@@ -87,14 +94,13 @@ def tune(
     Examples:
       klx tune --arms bernoulli:0.9,0.8 --g "a*log(t/n) + b; a=1; b=0"
       klx tune --arms beta-prior:5 --policy moss:c=1 --no-worst-case
+      klx tune --arms bernoulli:0.9,0.8 --arms bernoulli:0.5,0.45 --versus kl-ucb++
       klx tune --arms bernoulli-prior:2 --table --out tuned.json
       klx run --arms bernoulli:0.9,0.8 --g tuned.json --horizon 200
     """
-    import jax
-
     from klx.exploration import Formula, Table
     from klx.sensitivity.parameters import find_g, floating, g_of, with_g
-    from klx.specs.recipes import are_equal
+    from klx.specs.recipes import Reader
     from klx.specs.wrappers import written
 
     if g and policy:
@@ -109,16 +115,8 @@ def tune(
         instances = [options.arms_of(text) for text in arms]
         flags = [policy] if policy else None, [g] if g else None, family
         name, recipe = named_policies(*flags, default).popitem()
-        start, *others = (recipe.build({}, one) for one in instances)
-        adapted = recipe.adapted({}, instances[0])
-        for text, one, other in zip(arms[1:], instances[1:], others, strict=True):
-            has_same_numbers = are_equal(jax.tree.leaves(other), jax.tree.leaves(start))
-            if recipe.adapted({}, one) != adapted or not has_same_numbers:
-                raise InputError(
-                    f"{arms[0]!r} and {text!r} would give the policy different families or "
-                    "rescalings: choose one kl for all, as in --family gaussian:variance=4, "
-                    "or bring all the rewards within [0, 1]"
-                )
+        start, adapted = _one_for_all(recipe, arms, instances), recipe.adapted({}, instances[0])
+        rival = _one_for_all(Reader().policy(versus, family), arms, instances) if versus else None
         note_plain_means(*instances)
         if not table:
             start = with_numbers(recipe, instances[0])
@@ -143,11 +141,16 @@ def tune(
                 test_runs=test_runs,
                 worst=not no_worst_case,
                 progress=advance,
+                versus=rival,
             )
         return name, adapted, instances[0], tuned
 
     name, adapted, first, tuned = terminal.in_enough_precision(work)
     forgets = written(tuned.policy)
+    entries: list[dict[str, object]] = [
+        {"arms": text, "regret": regret, "stderr": stderr}
+        for text, (regret, stderr) in zip(arms, tuned.by_instance, strict=True)
+    ]
     report = {
         "start": name,
         "adapted": adapted,
@@ -155,15 +158,16 @@ def tune(
         "numbers": {} if isinstance(tuned.g, Table) else tuned.numbers,
         **{"regret": tuned.regret, "stderr": tuned.stderr},
         **{"initial_regret": tuned.initial_regret, "initial_stderr": tuned.initial_stderr},
-        "instances": [
-            {"arms": text, "regret": regret, "stderr": stderr}
-            for text, (regret, stderr) in zip(arms, tuned.by_instance, strict=True)
-        ],
+        "instances": entries,
         "worst_case": tuned.worst and _worst_fields(tuned.worst),
         **{"family": family, "table": table, "horizon": horizon, "steps": steps, "runs": runs},
         **{"test_runs": test_runs, "seed": seed, "scale": scale, "method": tuned.method},
         "klx": klx.__version__,
     }
+    if versus:
+        report["versus"] = versus
+        for entry, own, theirs in zip(entries, tuned.by_instance, tuned.rival, strict=True):
+            entry |= _against(own, theirs)
     if json:
         terminal.print_json(report)
     else:
@@ -173,6 +177,34 @@ def tune(
         flags = _flags_for(tuned.policy, first, f"{out}{forgets}", policy, family)
         advice = f"use it as {flags}" if flags else "it holds g alone, and not the whole policy"
         terminal.note(f"klx: saved {out}: {advice}")
+
+
+def _one_for_all(
+    recipe: "Recipe", texts: list[str], instances: list["Arms | Environment"]
+) -> "AnyPolicy":
+    """Build a policy, unless the instances would adapt it in different ways."""
+    import jax
+
+    from klx.specs.recipes import are_equal
+
+    first, *others = (recipe.build({}, one) for one in instances)
+    for text, one, other in zip(texts[1:], instances[1:], others, strict=True):
+        has_same_numbers = are_equal(jax.tree.leaves(other), jax.tree.leaves(first))
+        if recipe.adapted({}, one) != recipe.adapted({}, instances[0]) or not has_same_numbers:
+            raise InputError(
+                f"{texts[0]!r} and {text!r} would give the policy different families or "
+                "rescalings: choose one kl for all, as in --family gaussian:variance=4, "
+                "or bring all the rewards within [0, 1]"
+            )
+    return first
+
+
+def _against(own: "klx.Estimate", rival: "klx.Estimate") -> dict[str, float]:
+    """Give a rival's regret and the ratio to it, whose error is the cautious, unpaired one."""
+    ratio = own.mean / rival.mean
+    error = math.hypot(own.stderr, ratio * rival.stderr) / rival.mean
+    theirs = {"rival_regret": rival.mean, "rival_stderr": rival.stderr}
+    return theirs | {"ratio": ratio, "ratio_stderr": error}
 
 
 def _flags_for(
@@ -201,8 +233,14 @@ def _as_text(g: object) -> str:
 
 
 def _worst_fields(worst: "WorstCase") -> dict[str, object]:
-    fields = dict(vars(worst))
-    return {"means": fields.pop("arms").means.tolist(), **fields}
+    """Give a search's JSON. With a rival, `stderr` is that of the difference."""
+    fields = {"means": worst.arms.means.tolist(), "between": worst.between, "regret": worst.regret}
+    if worst.rival is None or worst.difference is None:
+        return fields | {key: vars(worst)[key] for key in ("stderr", "ratio", "ratio_stderr")}
+    fields["regret_stderr"] = worst.stderr
+    fields["rival_regret"], fields["rival_stderr"] = worst.rival
+    fields["difference"], fields["stderr"] = worst.difference
+    return fields
 
 
 def _means(means: list[float]) -> str:
@@ -219,9 +257,15 @@ def _print_tuned(report: dict[str, Any], tuned: "Tuned") -> None:
     ]
     if several:
         rows += [(f"tuned, on {x['arms']}", estimate(x["regret"], x["stderr"])) for x in instances]
+    if rival := report.get("versus"):
+        rows += [
+            (f"tuned over {rival}, on {x['arms']}", estimate(x["ratio"], x["ratio_stderr"]))
+            for x in instances
+        ]
     if worst := report["worst_case"]:
-        where = f"tuned, on the worst means found: {_means(worst['means'])}"
-        rows.append((where, estimate(worst["regret"], worst["stderr"])))
+        who, key = (f"tuned less {rival}", "difference") if rival else ("tuned", "regret")
+        where = f"{who}, on the worst means found: {_means(worst['means'])}"
+        rows.append((where, estimate(worst[key], worst["stderr"], signed=bool(rival))))
     constants = tuned.g.constants if isinstance(tuned.g, klx.exploration.Formula) else {}
     lists = {key: ",".join(f"{x:.5g}" for x in xs.flat) for key, xs in report["numbers"].items()}
     found = "; ".join(f"{name}={numbers}" for name, numbers in lists.items())
@@ -239,47 +283,61 @@ def worst_case(
     arms: _Kind = "2",
     policy: options.Policies = None,
     g: options.Formulas = None,
+    versus: _Rival = None,
     family: options.Family = None,
     horizon: options.Horizon = 200,
-    runs: Annotated[int, number("--runs", "Fresh runs; the search plays 20 times more.")] = 16_384,
+    runs: Annotated[
+        int | None, number("--runs", "Fresh runs; the search plays 20 times more.")
+    ] = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Search for the means on which each policy's regret is largest.
+    """Search for the means on which each policy's regret, or its excess over a rival's, is largest.
 
     \b
     Examples:
       klx worst-case --policy kl-ucb --policy moss --horizon 1000
       klx worst-case --arms 5 --g tuned.json
+      klx worst-case --g "0.5*log(t)" --versus kl-ucb --horizon 1000
     """
+    from klx.sensitivity.worst import usual_runs
+    from klx.specs.recipes import Reader
+
+    runs = usual_runs(horizon, versus) if runs is None else runs
 
     def work() -> tuple[int, list[dict[str, Any]]]:
         kind = options.arms_of(f"bernoulli-prior:{arms}" if arms.strip().isdecimal() else arms)
-        found = []
+        found, rival = [], Reader().policy(versus, family).build({}, kind) if versus else None
         for name, recipe in named_policies(policy, g, family, "log(t)").items():
             with terminal.progress(name) as advance:
                 given = recipe.build({}, kind), kind, options.key_of(seed), horizon, runs
-                worst = klx.sensitivity.worst_case(*given, progress=advance)
+                worst = klx.sensitivity.worst_case(*given, versus=rival, progress=advance)
             found.append({"name": name, "adapted": recipe.adapted({}, kind)} | _worst_fields(worst))
         return len(kind), found
 
     count, found = terminal.in_enough_precision(work)
     if json:
         settings = {"arms": arms, "family": family, "horizon": horizon, "runs": runs, "seed": seed}
-        terminal.print_json({"policies": found, **settings})
+        terminal.print_json({"policies": found, "versus": versus, **settings})
         return
+    columns = {"regret": ("regret", "stderr"), "over sqrt(KT)": ("ratio", "ratio_stderr")}
+    if versus:
+        columns = {
+            "regret": ("regret", "regret_stderr"),
+            f"that of {versus}": ("rival_regret", "rival_stderr"),
+            "difference": ("difference", "stderr"),
+        }
     rows = [
-        (
-            label(worst),
-            _means(worst["means"]),
-            terminal.estimate(worst["regret"], worst["stderr"]),
-            terminal.estimate(worst["ratio"], worst["ratio_stderr"]),
-        )
-        for worst in found
+        [
+            label(x),
+            _means(x["means"]),
+            *(terminal.estimate(x[a], x[b]) for a, b in columns.values()),
+        ]
+        for x in found
     ]
     low, high = found[0]["between"]
     terminal.print_table(
-        ["policy", "worst means found", "regret", "over sqrt(KT)"],
+        ["policy", "worst means found", *columns],
         rows,
         f"{count} arms with means in [{low:g}, {high:g}], horizon {horizon:,}, {runs:,} fresh runs",
         f"± is one standard error. {_LOWER_BOUND}",

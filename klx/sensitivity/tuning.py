@@ -59,6 +59,7 @@ class Tuned:
         method: how the slopes were taken.
         history: (steps,), the regret that each step saw, with g moved. It is noisy.
         numbers: the tuned numbers, by their names.
+        rival: the (mean, stderr) of the rival's regret on each instance; empty if there is none.
     """
 
     policy: AnyPolicy = dataclasses.field(repr=False)
@@ -72,6 +73,7 @@ class Tuned:
     method: str
     history: np.ndarray = dataclasses.field(repr=False)
     numbers: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    rival: tuple[Estimate, ...] = dataclasses.field(default=(), repr=False)
 
 
 def tune(
@@ -89,6 +91,7 @@ def tune(
     worst: bool = True,
     progress: Progress | None = None,
     of: str | None = None,
+    versus: AnyPolicy | None = None,
 ) -> Tuned:
     """Lower the regret at the horizon by moving every floating leaf of the policy, or of its g.
 
@@ -118,6 +121,8 @@ def tune(
         progress: A function that is called as `progress(done, total)` after each step.
         of: Whose numbers to move: "g" or "policy". The default is g, or the policy if its numbers
             are all outside g.
+        versus: A rival. The worst of several instances is then the one with the largest ratio of
+            the policy's regret to the rival's, and the search is for the largest excess over it.
 
     Returns:
         A `Tuned`, with the policy, its g, and the regrets before and after.
@@ -134,7 +139,7 @@ def tune(
 
     instances = list(arms) if isinstance(arms, Sequence) else [arms]
     whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
-    require_host("tune", (policy, instances, key, scale))
+    require_host("tune", (policy, versus, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
     runs = whole_number(runs, "runs", 2, MAX_RUNS)
     test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
@@ -147,22 +152,29 @@ def tune(
     if not isinstance(optimiser, optax.GradientTransformation):
         raise InputError(f"the optimiser must be like optax.adam(0.05), not {quote(optimiser)}")
 
+    rival = () if versus is None else tuple(_measured(x, versus, test_runs) for x in problems)
+    # Regrets are divided by these.
+    norms = np.array([x.mean for x in rival] or [1.0] * len(problems))
+    if norms.min() <= 0:
+        raise InputError("the rival has no regret on some instance, so there is no ratio: drop it")
     before = [_measured(problem, start, test_runs) for problem in problems]
-    optimiser, regrets = optax.with_extra_args_support(optimiser), [x.mean for x in before]
+    optimiser = optax.with_extra_args_support(optimiser)
+    regrets = jnp.array([x.mean for x in before] / norms)
     descend = functools.partial(
-        _descend, problems, jnp.array(regrets), optimiser, scale, method, steps, progress
+        _descend, problems, norms, regrets, optimiser, scale, method, steps, progress
     )
-    values, history = _on_either_side_of_zero(descend, problems, parameters)
+    values, history = _on_either_side_of_zero(descend, problems, norms, parameters)
     on_host = in_float64((parameters.at(values), parameters.by_name(values)))
     source, numbers = jax.tree.map(lambda leaf: leaf[()], on_host)
     tuned = policy_of(source)
     after = tuple(_measured(problem, tuned, test_runs) for problem in problems)
-    hardest = problems[after.index(max(after))]._replace(policy=tuned)
+    last, first = (np.argmax([x.mean for x in found] / norms) for found in (after, before))
+    hardest = problems[last]._replace(policy=tuned)
     if method == "last-split":
         splits.checked_splits(hardest, scale)[1].warn_unless_passed()
-    found = _worst_like(hardest, instances, test_runs) if worst else None
-    summary = *max(after), *max(before), after
-    return Tuned(tuned, find_g(tuned), *summary, found, method, history, numbers)
+    found = _worst_like(hardest, instances, test_runs, versus) if worst else None
+    summary = *after[last], *before[first], after
+    return Tuned(tuned, find_g(tuned), *summary, found, method, history, numbers, rival)
 
 
 def _method_for(
@@ -191,6 +203,7 @@ def _measured(problem: Problem, policy: AnyPolicy, runs: int) -> Estimate:
 def _on_either_side_of_zero(
     descend: Callable[[Parameters, Array], _Outcome],
     problems: list[Problem],
+    norms: np.ndarray,
     parameters: Parameters,
 ) -> _Outcome:
     """Tune with each number outside g keeping its sign; then across 0, for any that ends there.
@@ -209,9 +222,8 @@ def _on_either_side_of_zero(
 
     def largest_regret(values: Array) -> float:
         policy, runs = parameters.policy_at(values), _TRIAL_RUNS
-        return max(
-            _measured(x._replace(key=search_key(x.key)), policy, runs) for x in problems
-        ).mean
+        found = [_measured(x._replace(key=search_key(x.key)), policy, runs) for x in problems]
+        return max([x.mean for x in found] / norms)
 
     if crosses.any():
         flipped = dataclasses.replace(parameters, signs=jnp.sign(jnp.where(crosses, beyond, sizes)))
@@ -224,7 +236,7 @@ def _on_either_side_of_zero(
 
 
 def _worst_like(
-    problem: Problem, instances: list[Arms | Environment], test_runs: int
+    problem: Problem, instances: list[Arms | Environment], test_runs: int, versus: AnyPolicy | None
 ) -> WorstCase | None:
     """Search for the worst case over the means that any of the instances spans."""
     policy, arms, key, horizon = problem.policy, problem.arms, problem.key, int(problem.horizon)
@@ -233,11 +245,13 @@ def _worst_like(
     if len(set(ends)) < 2 or not instances_like(arms):
         return None
     between = None if np.isfinite(arms.support[1]) else (min(ends), max(ends))
-    return worst_case(policy, arms, key, horizon, min(test_runs, 16_384), between=between)
+    runs = min(test_runs, 16_384)
+    return worst_case(policy, arms, key, horizon, runs, versus=versus, between=between)
 
 
 def _descend(
     problems: list[Problem],
+    norms: np.ndarray,
     regrets: Array,
     optimiser: "optax.GradientTransformationExtraArgs",
     scale: float,
@@ -247,7 +261,10 @@ def _descend(
     parameters: Parameters,
     start: Array,
 ) -> _Outcome:
-    """Run the optimiser from `start`. The units are those of `parameters`, which have `regrets`."""
+    """Run the optimiser from `start`. The units are those of `parameters`.
+
+    `regrets` are theirs, divided by `norms`.
+    """
     arms, horizon = max(len(problem.arms) for problem in problems), problems[0].horizon
     ends = secant_ends(dataclasses.replace(parameters, signs=0.0), arms, horizon, scale)
     units = abs(jnp.stack(ends) - parameters.values).max(0) / scale
@@ -283,6 +300,7 @@ def _descend(
         position: Array, state: "optax.OptState", key: Array, slopes: Array, regrets: Array
     ) -> tuple[Array, "optax.OptState"]:
         weights = jax.nn.softmax(regrets / (_SOFTNESS * regrets.max() + 1e-30)) / initial_regret
+        weights /= norms.astype(weights.dtype)
         gradient = weights @ slopes * units
 
         def loss(position: Array) -> Array:
@@ -306,7 +324,7 @@ def _descend(
         refuse_failure(history[step], f"at step {step}: lower the scale, or move one at a time")
         # The weights come from earlier steps, so that they do not follow this step's noise.
         position, state = move(position, state, key, slopes, regrets)
-        regrets = (regrets + seen) / 2
+        regrets = (regrets + seen / norms.astype(seen.dtype)) / 2
         if progress:
             progress(step + 1, steps)
     return values_at(position), history

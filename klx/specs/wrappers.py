@@ -1,4 +1,4 @@
-"""The settings that put arms into an environment, or make a policy forget."""
+"""The settings that put arms into an environment, scale a policy's g, or make it forget."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -6,13 +6,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import klx
-from klx._checks import as_floats, require
+from klx._checks import as_floats, positive, require
 from klx._errors import InputError
 from klx.arms import Arms
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 from klx.policies.forgetting import Discounted, Restarting, SlidingWindow
 from klx.policies.rescaling import Rescaled
+from klx.sensitivity.paired import Scaled
+from klx.sensitivity.parameters import g_of, with_g
 
 # Each setting, and whether it holds a list.
 OF_ARMS = {
@@ -24,9 +26,10 @@ OF_ARMS = {
     "batch": False,
     "batch_ends": True,
 }
-OF_POLICIES = ("window", "discount", "restart")
+_FORGETTING = ("window", "discount", "restart")
+OF_POLICIES = (*_FORGETTING, "g_scale")
 _NICKNAMES = {"sw": "window=200", "d": "discount=0.99", "glr": "restart=glr"}
-_RIVALS = (("plays", "cascade"), ("delay", "mean_delay"), ("batch", "batch_ends"), OF_POLICIES)
+_RIVALS = (("plays", "cascade"), ("delay", "mean_delay"), ("batch", "batch_ends"), _FORGETTING)
 
 
 def refuse_rivals(given: Collection[str]) -> None:
@@ -102,9 +105,15 @@ def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arm
     return arms
 
 
+def scaled(policy: AnyPolicy, g_scale: ArrayLike) -> AnyPolicy:
+    """Multiply a policy's exploration function by a constant."""
+    return with_g(policy, Scaled(g_of(policy), positive(g_scale, "g_scale")))
+
+
 def forgetting(policy: AnyPolicy, given: Mapping[str, ArrayLike]) -> AnyPolicy:
     """Put the policy inside the wrapper that the settings name, if they name one."""
     _require_whole(given)
+    policy = scaled(policy, given["g_scale"]) if "g_scale" in given else policy
     if "window" in given:
         return klx.policies.sliding_window(policy, given["window"])
     if "discount" in given:

@@ -90,6 +90,41 @@ def test_sensitivity_has_slopes_in_settings_and_leaves_out_a_map_that_does_not_e
     assert abs(row["slope"] - 10) < 0.5 + 4 * row["stderr"] < 2  # half of each of 20 rounds
 
 
+_OWN_POLICY = """
+import jax.numpy as jnp, klx
+@klx.pytree
+class Bonus(klx.policies.IndexPolicy):
+    c: float
+    def indices(self, state):
+        return state.mean + self.c * jnp.arange(2)
+mine = Bonus(1.0)
+"""
+
+
+@pytest.mark.slow
+def test_sensitivity_has_slopes_in_the_fields_of_a_users_policy(klx):
+    Path("mine.py").write_text(_OWN_POLICY)
+    line = "sensitivity --arms bernoulli:1,0 --policy mine.py:mine --horizon 22 --runs 64 --json"
+    ((row,),) = (found["constants"] for found in json.loads(klx(line))["policies"])
+    # The worse arm has all of the last 20 rounds at c = 1.1, and none at c = 0.9.
+    assert (row["name"], row["value"], row["slope"]) == ("c", 1, pytest.approx(20 / 0.2, rel=1e-4))
+
+
+@pytest.mark.slow
+def test_tuning_and_the_search_take_a_rival(klx):
+    flags = '--g "c*log(t); c=2" --versus "kl-ucb:c*log(t); c=0.5" --horizon 20'
+    (worst,) = json.loads(klx(f"worst-case {flags} --runs 256 --json"))["policies"]
+    assert worst["difference"] == pytest.approx(worst["regret"] - worst["rival_regret"])
+    assert 0 < 5 * worst["stderr"] < worst["difference"]
+    assert "difference" in klx(f"worst-case {flags} --runs 256")
+    line = f"tune {flags} --arms bernoulli:0.9,0.5 --steps 5 --runs 512 --test-runs 256"
+    report = json.loads(klx(f"{line} --json"))
+    (one,) = report["instances"]
+    assert one["ratio"] == pytest.approx(one["regret"] / one["rival_regret"])
+    assert report["worst_case"]["difference"] < worst["difference"]
+    assert "tuned less kl-ucb:c*log(t); c=0.5" in klx(line)
+
+
 @pytest.mark.slow
 def test_a_map_that_fails_its_check_is_not_shown(klx, monkeypatch):
     monkeypatch.setattr("klx.sensitivity.splits._TOO_FEW", 2)
