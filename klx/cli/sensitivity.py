@@ -34,16 +34,23 @@ _FAILED_CHECK = "this problem, where its total disagrees with paired runs: try a
 
 
 def named_policies(
-    policy: list[str] | None, g: list[str] | None, family: str | None, default: str
+    policy: list[str] | None,
+    g: list[str] | None,
+    index: list[str] | None,
+    family: str | None,
+    default: str,
 ) -> dict[str, "Recipe"]:
-    """Read the policies that --policy and --g name; kl-UCB with `default` if they name none."""
+    """Read the policies that --policy, --g and --index name; or else kl-UCB with `default`."""
     from klx.specs.recipes import Reader
 
-    formulas = g or ([] if policy else [default])
-    if len(policy or ()) + len(formulas) > _MOST_POLICIES:
+    formulas = g or ([] if policy or index else [default])
+    if len([*(policy or ()), *formulas, *(index or ())]) > _MOST_POLICIES:
         raise InputError(f"give at most {_MOST_POLICIES} policies and formulas at a time")
     named = {text: Reader().policy(text, family) for text in policy or ()}
-    return named | {text: Reader().kl_ucb(text, family) for text in formulas}
+    named |= {text: Reader().kl_ucb(text, family) for text in formulas}
+    for text in index or ():
+        named[f"{text} (2)" if text in formulas else text] = Reader().index(text, family)
+    return named
 
 
 def with_numbers(recipe: "Recipe", arms: "Arms | Environment") -> "AnyPolicy | Settings":
@@ -73,6 +80,7 @@ def sensitivity(
     arms: options.Arms,
     policy: options.Policies = None,
     g: options.Formulas = None,
+    index: options.Indices = None,
     family: options.Family = None,
     horizon: options.Horizon = 200,
     runs: options.Runs = 200_000,
@@ -93,7 +101,7 @@ def sensitivity(
       klx sensitivity --arms bernoulli-prior:2 --g "a*log(t/n) + b; a=1; b=0" --no-map
     """
     from klx.sensitivity import SlopeWarning, sensitivity_map, splits
-    from klx.sensitivity.parameters import Parameters, find_g, policy_of
+    from klx.sensitivity.parameters import Parameters, find_g, policy_of, role_in
 
     options.require_distinct(out, plot)
     if out and not overwrite:
@@ -103,7 +111,8 @@ def sensitivity(
     method = "one-at-a-time" if one_at_a_time else "paired"
 
     def work() -> list[tuple[dict[str, Any], "SensitivityMap | None"]]:
-        played, recipes = options.arms_of(arms), named_policies(policy, g, family, "c*log(t); c=1")
+        played = options.arms_of(arms)
+        recipes = named_policies(policy, g, index, family, "c*log(t); c=1")
         sources = {name: with_numbers(recipe, played) for name, recipe in recipes.items()}
         for source in sources.values():
             if find_g(policy_of(source)) is None:
@@ -121,6 +130,10 @@ def sensitivity(
                 if not no_map and not obstacle:
                     with warnings.catch_warnings(action="ignore", category=SlopeWarning):
                         where = sensitivity_map(policy_of(source), *given, scale=scale)
+                if where and role_in(policy_of(source)) == "index":
+                    terminal.note(
+                        f"klx: {name}: in the map of an index, g is a factor that divides n"
+                    )
                 if where and not where.trusted:
                     where, obstacle = None, _FAILED_CHECK
                 if obstacle and not no_map:

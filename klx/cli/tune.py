@@ -41,6 +41,10 @@ _Formula = Annotated[
     str | None,
     typer.Option("--g", metavar="FORMULA", help='Where to start: "c*log(t); c=1" or tuned.json.'),
 ]
+_Index = Annotated[
+    str | None,
+    typer.Option("--index", metavar="FORMULA", help='In place of --g: "mean + c/sqrt(n); c=1".'),
+]
 _Table = Annotated[
     bool, typer.Option("--table", help="Multiply g by a table over (log t, log n), and tune that.")
 ]
@@ -70,6 +74,7 @@ _LOWER_BOUND = "A search gives a lower bound: the true worst case may be worse."
 def tune(
     arms: _Instances,
     g: _Formula = None,
+    index: _Index = None,
     policy: _Policy = None,
     versus: _Rival = None,
     table: _Table = False,
@@ -85,7 +90,9 @@ def tune(
         bool, typer.Option("--no-worst-case", help="Skip the search for the worst means.")
     ] = False,
     json: options.Json = False,
-    out: Annotated[Path | None, options.output("--out", "Save g as .json, for --g.")] = None,
+    out: Annotated[
+        Path | None, options.output("--out", "Save it as .json, for --g or --index.")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit g, or a policy's other numbers, to an instance, a prior, or the worst of several.
@@ -99,12 +106,14 @@ def tune(
       klx run --arms bernoulli:0.9,0.8 --g tuned.json --horizon 200
     """
     from klx.exploration import Formula, Table
-    from klx.sensitivity.parameters import find_g, floating, g_of, with_g
+    from klx.sensitivity.parameters import find_g, floating, g_of, role_in, with_g
     from klx.specs.recipes import Reader
     from klx.specs.wrappers import written
 
     if g and policy:
         raise InputError("give --g or --policy, not both: a policy takes its g as NAME:g=FORMULA")
+    if index and (g or policy):
+        raise InputError("--index is a whole policy, so give it without --g and --policy")
     if out and out.suffix.lower() != ".json":
         raise InputError(f"--g knows a saved g by its ending, so {str(out)!r} must end in .json")
     if out and not overwrite:
@@ -113,13 +122,15 @@ def tune(
 
     def work() -> tuple[str, str, "Arms | Environment", "Tuned"]:
         instances = [options.arms_of(text) for text in arms]
-        flags = [policy] if policy else None, [g] if g else None, family
+        flags = [policy] if policy else None, [g] if g else None, [index] if index else None, family
         name, recipe = named_policies(*flags, default).popitem()
         start, adapted = _one_for_all(recipe, arms, instances), recipe.adapted({}, instances[0])
         rival = _one_for_all(Reader().policy(versus, family), arms, instances) if versus else None
         note_plain_means(*instances)
         if not table:
             start = with_numbers(recipe, instances[0])
+        elif role_in(start) == "index":
+            raise InputError("a table multiplies a g, and a typed index has none: drop --table")
         elif isinstance(base := g_of(start), Formula):
             start = with_g(start, Table.over(horizon, base))
         elif not isinstance(base, Table):
@@ -146,7 +157,7 @@ def tune(
         return name, adapted, instances[0], tuned
 
     name, adapted, first, tuned = terminal.in_enough_precision(work)
-    forgets = written(tuned.policy)
+    forgets, role = written(tuned.policy), role_in(tuned.policy)
     entries: list[dict[str, object]] = [
         {"arms": text, "regret": regret, "stderr": stderr}
         for text, (regret, stderr) in zip(arms, tuned.by_instance, strict=True)
@@ -154,7 +165,8 @@ def tune(
     report = {
         "start": name,
         "adapted": adapted,
-        "g": tuned.g and _as_text(tuned.g) + forgets,
+        **{"g": None, "index": None},
+        role: tuned.g and _as_text(tuned.g) + forgets,
         "numbers": {} if isinstance(tuned.g, Table) else tuned.numbers,
         **{"regret": tuned.regret, "stderr": tuned.stderr},
         **{"initial_regret": tuned.initial_regret, "initial_stderr": tuned.initial_stderr},
@@ -171,9 +183,9 @@ def tune(
     if json:
         terminal.print_json(report)
     else:
-        _print_tuned(report, tuned)
+        _print_tuned(report, tuned, role)
     if out and isinstance(tuned.g, Formula | Table):
-        klx.sensitivity.save_g(tuned.g, out, report)
+        klx.sensitivity.save_g(tuned.g, out, report, role)
         flags = _flags_for(tuned.policy, first, f"{out}{forgets}", policy, family)
         advice = f"use it as {flags}" if flags else "it holds g alone, and not the whole policy"
         terminal.note(f"klx: saved {out}: {advice}")
@@ -218,7 +230,8 @@ def _flags_for(
     name, rest = split_name(policy or "kl-ucb")
     own = split_settings(rest)[1].get("family")
     named = f"{name}:g={g}" + f"; family={own}" * bool(own)
-    for flag, text, read in (("--g", g, Reader().kl_ucb), ("--policy", named, Reader().policy)):
+    ways = [("--g", g, Reader().kl_ucb), ("--index", g, Reader().index)]
+    for flag, text, read in (*ways, ("--policy", named, Reader().policy)):
         with contextlib.suppress(InputError):
             if are_equal(with_g(read(text, family).build({}, arms), g_of(tuned)), tuned):
                 return shlex.join([flag, text, *(["--family", family] if family else [])])
@@ -247,7 +260,7 @@ def _means(means: list[float]) -> str:
     return ",".join(f"{mean:.4g}" for mean in means[:10]) + "..." * (len(means) > 10)
 
 
-def _print_tuned(report: dict[str, Any], tuned: "Tuned") -> None:
+def _print_tuned(report: dict[str, Any], tuned: "Tuned", role: str) -> None:
     estimate, instances = terminal.estimate, report["instances"]
     several = len(instances) > 1
     target = f"the worst of {len(instances)} instances" if several else instances[0]["arms"]
@@ -269,7 +282,7 @@ def _print_tuned(report: dict[str, Any], tuned: "Tuned") -> None:
     constants = tuned.g.constants if isinstance(tuned.g, klx.exploration.Formula) else {}
     lists = {key: ",".join(f"{x:.5g}" for x in xs.flat) for key, xs in report["numbers"].items()}
     found = "; ".join(f"{name}={numbers}" for name, numbers in lists.items())
-    found = f"g = {report['g']}" if lists.keys() <= constants.keys() else found
+    found = f"{role} = {report[role]}" if lists.keys() <= constants.keys() else found
     terminal.say(label({"name": found, "adapted": report["adapted"]}))
     terminal.print_table([f"horizon {report['horizon']:,}, fresh runs", "regret"], rows)
     terminal.say(
@@ -283,6 +296,7 @@ def worst_case(
     arms: _Kind = "2",
     policy: options.Policies = None,
     g: options.Formulas = None,
+    index: options.Indices = None,
     versus: _Rival = None,
     family: options.Family = None,
     horizon: options.Horizon = 200,
@@ -308,7 +322,7 @@ def worst_case(
     def work() -> tuple[int, list[dict[str, Any]]]:
         kind = options.arms_of(f"bernoulli-prior:{arms}" if arms.strip().isdecimal() else arms)
         found, rival = [], Reader().policy(versus, family).build({}, kind) if versus else None
-        for name, recipe in named_policies(policy, g, family, "log(t)").items():
+        for name, recipe in named_policies(policy, g, index, family, "log(t)").items():
             with terminal.progress(name) as advance:
                 given = recipe.build({}, kind), kind, options.key_of(seed), horizon, runs
                 worst = klx.sensitivity.worst_case(*given, versus=rival, progress=advance)

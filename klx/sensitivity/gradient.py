@@ -47,7 +47,7 @@ def check_method(
     name = str(method).strip().lower().replace("_", "-").replace(" ", "-")
     if name not in METHODS:
         raise unknown("method", str(method), METHODS)
-    if name == "last-split" and (obstacle := splits.obstacle(policy, arms)):
+    if name == "last-split" and (obstacle := splits.obstacle_to_slopes(policy, arms)):
         raise InputError(f"the last split cannot serve {obstacle}: use paired runs")
     if name == "last-split" and half_widths is not None:
         raise InputError("the last split moves no constant, so it takes no half_widths")
@@ -233,7 +233,7 @@ def regret_slopes(
             formula's constants, or a pytree like g or like the policy.
         first_run: The number of the first run.
         of: Whose numbers to take the slopes in: "g", "policy" or "arms". The default is g, or the
-            policy if its numbers are all outside g.
+            policy if its numbers are all outside g. The formula of a typed index counts as its g.
 
     Returns:
         A `Slopes`, whose `slope` and `stderr` are pytrees like that g, policy or arms.

@@ -19,11 +19,13 @@ from klx._estimate import Estimate
 from klx._kernels.over_arms import entry
 from klx._pytree import pytree
 from klx.arms import Arms
+from klx.arms.base import require_mean_regret
 from klx.arms.laws import Bernoulli, ByMeans, Poisson, law_of
 from klx.engines.problem import Problem
 from klx.engines.recorders import Recorder, Round
 from klx.engines.rounds import record_runs
 from klx.environments import Account
+from klx.environments.base import as_arms
 from klx.unlucky.estimate import Parts
 from klx.unlucky.runs import with_unlucky_runs
 
@@ -80,6 +82,7 @@ def slopes_in_arms(problem: Problem) -> Estimate:
             "regret has slopes in Bernoulli, Gaussian, Poisson and exponential arms, not in "
             f"{type(problem.arms).__name__}: take the difference of two simulations on one key"
         )
+    require_mean_regret(as_arms(problem.arms), "a slope in the arms")
     has_slope = _checked(
         ((law.support[0] < law.means) & (law.means < law.support[1])).all(),
         "a slope in the arms needs means strictly inside their range",

@@ -11,16 +11,20 @@ from jax import Array
 from klx._checks import whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx._pytree import Range
+from klx._pytree import Range, pytree
 from klx._runtime.dispatch import require_host
 from klx.arms import Arms
 from klx.engines.problem import MAX_RUNS, make_problem
 from klx.environments import Environment
+from klx.exploration import formula
+from klx.exploration.calling import Exploration
 from klx.exploration.table import crowded_at_the_end
-from klx.policies.base import AnyPolicy
+from klx.policies.base import AnyPolicy, unwrapped
+from klx.policies.indexed import FormulaIndex, IndexPolicy
+from klx.policies.statistics import Statistics, exploration_at
 from klx.sensitivity import splits
 from klx.sensitivity.paired import refuse_failure
-from klx.sensitivity.parameters import SCALE
+from klx.sensitivity.parameters import SCALE, replaced
 
 MAX_BINS = 100
 _Span = tuple[float, float]
@@ -74,6 +78,17 @@ class SensitivityMap:
         ).format(*self.values.shape, *self.total, *self.paired)
 
 
+@pytree
+class _WithFactor(IndexPolicy):
+    """A typed index with n / g in place of n, so that g multiplies a radius like log(t) / n."""
+
+    index: FormulaIndex
+    g: Exploration
+
+    def indices(self, state: Statistics) -> Array:
+        return self.index._indices_at(state, state.n / exploration_at(self.g, state))
+
+
 def _sum_over(found: splits.Splits, runs: int, t: _Span = _ALL, n: _Span = _ALL) -> Estimate:
     """Estimate the sum of S over a rectangle. Runs that are left out of `found` add 0 to it."""
     rows = (t[0] <= found.t) & (found.t < t[1])
@@ -101,7 +116,8 @@ def sensitivity_map(
     host.
 
     Args:
-        policy: An index policy that has a g. The g needs no constants.
+        policy: An index policy that has a g, which needs no constants. Or a typed index, for which
+            g is a factor that divides n.
         arms: Arms or a prior.
         key: A JAX random key.
         horizon: The number of rounds in a run.
@@ -131,8 +147,12 @@ def sensitivity_map(
     if problem.horizon == len(arms):
         raise InputError("the horizon equals the number of arms, so g is never used")
 
+    advice = "and klx.simulate names it"
+    if isinstance(index := unwrapped(policy), FormulaIndex):
+        problem = problem._replace(policy=replaced(policy, index, _WithFactor(index, formula("1"))))
+        advice = "perhaps as the map moves n off the whole numbers: do without the map"
     found, check = jax.device_get(splits.checked_splits(problem, scale, h))
-    refuse_failure(found.weights)
+    refuse_failure(found.weights, advice)
     check.warn_unless_passed()
     apart, runs = (found.weights != 0).any(1), len(found.weights)
     found = jax.tree.map(lambda leaf: leaf[apart], found)

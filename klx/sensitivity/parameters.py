@@ -13,9 +13,10 @@ from jax.typing import ArrayLike
 from klx._checks import Floats, positive, quote, unknown
 from klx._errors import InputError
 from klx._pytree import Range, declared_ranges, pytree, static
-from klx.exploration.calling import Exploration, evaluate, of_one_arm
+from klx.exploration.calling import Exploration, evaluate, formulas_in, of_one_arm
 from klx.exploration.formulas import Formula
 from klx.policies.base import AnyPolicy, unwrapped
+from klx.policies.indexed import FormulaIndex
 from klx.policies.posterior import PosteriorPolicy
 
 # Below this, g barely explores, and a change in it is measured against this and not against g.
@@ -32,11 +33,18 @@ class _HasG(Protocol):
 
 
 def find_g(policy: Any) -> Exploration | None:
-    """Return the exploration function among the policy's traced fields, if there is one."""
+    """Return the exploration function among the policy's traced fields, or its typed index."""
     inner = unwrapped(policy)
+    if isinstance(inner, FormulaIndex):
+        return inner.formula
     if not isinstance(inner, _HasG) or not callable(g := inner.g):
         return None
     return g if any(part is g for part in jax.tree.leaves(policy, lambda x: x is g)) else None
+
+
+def role_in(policy: Any) -> str:
+    """Say whether what `find_g` finds is a "g" or an "index"."""
+    return "index" if isinstance(unwrapped(policy), FormulaIndex) else "g"
 
 
 def g_of(policy: AnyPolicy) -> Exploration:
@@ -125,8 +133,9 @@ class Parameters:
             return cls(source, tuple(moved.tolist()))
         if only_g or find_g(policy) is not None:
             g = g_of(policy)
+            text = quote(g.text if isinstance(g, Formula) else g)
             raise InputError(
-                f"g = {quote(g.text if isinstance(g, Formula) else g)} has no constants to move: "
+                f"{role_in(policy)} = {text} has no constants to move: "
                 "give it some, as c is in 'c * log(t)'"
             )
         raise InputError(
@@ -144,6 +153,13 @@ class Parameters:
         """Whether each number lies in g."""
         sizes = [np.size(leaf) for leaf in jax.tree.leaves(self.source)]
         return np.repeat(_in_g(self.source), np.multiply(sizes, self.moved))
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether there is a g that can be evaluated before any reward is drawn."""
+        g = find_g(policy := policy_of(self.source))
+        reads_rewards = any(part._reads_rewards for part in formulas_in(g))
+        return g is not None and role_in(policy) == "g" and not reads_rewards
 
     def at(self, values: Array) -> Any:
         """Return the source, with these values in the moved leaves."""
@@ -172,9 +188,10 @@ class Parameters:
         return jnp.array([*holds, (values * self.signs >= 0).all()]).all()
 
     def g_on_sample(self, values: Array, arms: int, horizon: ArrayLike) -> Array:
-        """Evaluate g at some (t, n) that play can reach, log-spaced in both; 1 if there is no g."""
-        if (g := find_g(self.policy_at(values))) is None:
+        """Evaluate g at some (t, n) that play can reach, log-spaced in both; or give 1."""
+        if not self.is_sampled:
             return jnp.ones((1, 1))
+        g = g_of(self.policy_at(values))
         ladder = jnp.round(jnp.maximum(horizon - arms, 1) ** jnp.linspace(0, 1, 12))
         times, counts = ladder + arms - 1, jnp.minimum(ladder, ladder[:, None])
         return jax.vmap(lambda t, n: evaluate(of_one_arm(g), t, n, horizon, arms))(times, counts)
@@ -262,6 +279,6 @@ def secant_ends(
         down, up = jnp.where(both_sides(width)[0], 0, width)
         return value - down, value + up
 
-    unit = (values == 0) & (least_size == 0) | parameters.in_g
+    unit = (values == 0) & (least_size == 0) | parameters.in_g & parameters.is_sampled
     sizes = jnp.maximum(abs(values), jnp.where(unit, 1, least_size))
     return parameters.each_alone(ends, values, sizes, fixed)

@@ -36,11 +36,11 @@ from klx.engines.registry import record_block
 from klx.engines.twins import LastSplit, Split, perturbed
 from klx.environments.base import Environment, is_plain, laws_in
 from klx.environments.streams import Streams
-from klx.exploration.calling import Exploration, evaluate, reads_all_arms
+from klx.exploration.calling import Exploration, evaluate, reads_data
 from klx.policies.base import AnyPolicy, method_of, suited, unwrapped
 from klx.policies.forgetting import forgets
 from klx.sensitivity.paired import OWN_DRAWS, Rows, Scaled, as_twins, overall_slope
-from klx.sensitivity.parameters import Parameters, find_g, g_of, with_g
+from klx.sensitivity.parameters import Parameters, find_g, g_of, role_in, with_g
 from klx.unlucky.runs import with_unlucky_runs
 
 FIRST_H = 0.03
@@ -79,15 +79,14 @@ class _Perturbed:
     word: Array
 
     def __call__(self, t: Array, n: Array, T: Array, K: Array) -> Array:
-        return perturbed(evaluate(self.g, t, n, T, K), n, self.factor, self.h, self.word)
+        g = evaluate(self.g, t, n, T, K)
+        return perturbed(*jnp.broadcast_arrays(g, n, self.factor, self.h, self.word))
 
 
 def obstacle(policy: AnyPolicy, arms: Arms | Environment) -> str:
     """Say what keeps the last split from serving this problem; or nothing."""
-    if (g := find_g(policy)) is None:
+    if find_g(policy) is None:
         return "a policy that has no exploration function g"
-    if reads_all_arms(g):
-        return "a g with sum_arms"
     if not method_of(unwrapped(policy), "indices"):
         return "a policy that has no method `indices`"
     if forgets(policy):
@@ -95,6 +94,13 @@ def obstacle(policy: AnyPolicy, arms: Arms | Environment) -> str:
     return (
         "" if is_plain(arms) else f"{type(arms).__name__}, where equal counts are not equal states"
     )
+
+
+def obstacle_to_slopes(policy: AnyPolicy, arms: Arms | Environment) -> str:
+    """The same, for slopes in g's numbers. A split keeps only the t and n at which to take them."""
+    if role_in(policy) == "index" or reads_data(find_g(policy)):
+        return "a typed index, or a g that reads the rewards or the other arms"
+    return obstacle(policy, arms)
 
 
 def require_in_g(parameters: Parameters) -> None:

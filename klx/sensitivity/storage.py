@@ -18,16 +18,20 @@ MAX_BYTES = 10**6
 
 
 def save_g(
-    g: Formula | Table, path: str | os.PathLike[str], notes: Mapping[str, object] | None = None
+    g: Formula | Table,
+    path: str | os.PathLike[str],
+    notes: Mapping[str, object] | None = None,
+    role: str | None = None,
 ) -> None:
-    """Write an exploration function to a JSON file, with every digit.
+    """Write an exploration function, or a typed index, to a JSON file, with every digit.
 
-    `load_g` reads the file, and so does `--g FILE.json` on the command line.
+    `load_g` reads the file, and so do `--g FILE.json` and `--index FILE.json` on the command line.
 
     Args:
         g: a formula or a table. Each constant must be a single number.
         path: the file to write. A file that is already there is replaced.
         notes: anything to keep beside g for people to read, such as what it was tuned for.
+        role: "g" or "index". The command line then refuses to take the file for the other.
 
     Examples:
         >>> import pathlib, tempfile
@@ -41,7 +45,7 @@ def save_g(
     if not isinstance(g, Formula | Table):
         raise InputError(f"only a formula or a table can be saved, not {quote(g)}")
     base = g.base if isinstance(g, Table) else g
-    record = {"format": FORMAT, "version": VERSION, "formula": base.text}
+    record = {"format": FORMAT, "version": VERSION, "role": role, "formula": base.text}
     record["constants"] = base.constants
     if isinstance(g, Table):
         record["table"] = {"times": g.times, "counts": g.counts, "log_factors": g.log_factors}
@@ -51,14 +55,15 @@ def save_g(
     write_atomically(as_path(path), f"{text}\n".encode())
 
 
-def load_g(path: str | os.PathLike[str]) -> Formula | Table:
+def load_g(path: str | os.PathLike[str], role: str | None = None) -> Formula | Table:
     """Read the exploration function that `save_g` or `klx tune --out` wrote.
 
     Args:
         path: the JSON file, of at most 1 MB.
+        role: "g" or "index", to refuse a file that was saved as the other.
 
     Returns:
-        The formula or the table, which a policy takes as its g.
+        The formula or the table, which a policy takes as its g, or as its index.
 
     Examples:
         >>> import tempfile
@@ -82,6 +87,8 @@ def load_g(path: str | os.PathLike[str]) -> Formula | Table:
     if record.get("version") != VERSION:
         found = quote(record.get("version"))
         raise InputError(f"{name} has format version {found}, and this klx reads {VERSION}")
+    if role and (saved := record.get("role")) in ("g", "index") and saved != role:
+        raise InputError(f"{name} was saved for --{saved}, and not for --{role}")
     try:
         return _build(record)
     except InputError as error:

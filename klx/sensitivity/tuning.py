@@ -24,7 +24,15 @@ from klx.policies.base import AnyPolicy
 from klx.sensitivity import splits
 from klx.sensitivity.gradient import check_method, unchecked_regret
 from klx.sensitivity.paired import refuse_failure, secants
-from klx.sensitivity.parameters import SCALE, Parameters, Settings, find_g, policy_of, secant_ends
+from klx.sensitivity.parameters import (
+    SCALE,
+    Parameters,
+    Settings,
+    find_g,
+    policy_of,
+    role_in,
+    secant_ends,
+)
 from klx.sensitivity.worst import WorstCase, instances_like, search_key, worst_case
 from klx.unlucky.mean import weighted_runs
 
@@ -50,7 +58,7 @@ class Tuned:
     """What `tune` found. Regrets are from runs that tuning did not use.
 
     Attributes:
-        policy, g: the tuned policy, and its exploration function if it has one.
+        policy, g: the tuned policy, and its exploration function or typed index, if it has one.
         regret, stderr: of the tuned policy; for a set of instances, on the worst of them.
         initial_regret, initial_stderr: the same before tuning.
         by_instance: the tuned policy's (mean, stderr) on each instance.
@@ -184,7 +192,7 @@ def _method_for(
     policy = policy_of(parameters.source)
     if method is None:
         has_many = len(parameters.in_g) > _FEW_CONSTANTS and parameters.in_g.all()
-        is_split = has_many and not any(splits.obstacle(policy, arms) for arms in instances)
+        is_split = has_many and not any(splits.obstacle_to_slopes(policy, x) for x in instances)
         method = "last-split" if is_split else "paired"
     for arms in instances:
         method = check_method(method, policy, arms)
@@ -212,7 +220,8 @@ def _on_either_side_of_zero(
     back. So the other side has a search of its own, which counts only if it does better.
     """
     start = parameters.values
-    sizes = jnp.where(start == 0, 1, start) * ~parameters.in_g
+    is_free = parameters.in_g & (role_in(policy_of(parameters.source)) == "g")
+    sizes = jnp.where(start == 0, 1, start) * ~is_free
     values, history = descend(dataclasses.replace(parameters, signs=jnp.sign(sizes)), start)
     beyond = -_NEAR_ZERO * sizes
     may_cross = parameters.each_alone(

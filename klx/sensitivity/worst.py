@@ -17,7 +17,7 @@ from klx._estimate import Estimate
 from klx._runtime.dispatch import require_host
 from klx._runtime.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
 from klx.arms import Arms, Bernoulli, BernoulliPrior, Discrete
-from klx.arms.base import MAX_ARMS
+from klx.arms.base import MAX_ARMS, require_mean_regret
 from klx.arms.laws import Exponential, Gaussian, Poisson, law_of
 from klx.engines.problem import MAX_RUNS, Problem, check_key, check_problem, make_problem
 from klx.engines.registry import ENGINES, play
@@ -210,6 +210,7 @@ def worst_case(
         raise InputError(f"the search varies the means of plain arms, not of {type(arms).__name__}")
     if not isinstance(arms, Arms):
         arms = BernoulliPrior(whole_number(arms, "the number of arms", 2, MAX_ARMS))
+    require_mean_regret(arms, "the search for a worst case")
     horizon, space = whole_number(horizon, "the horizon", 1, 10**18), _space(arms, between)
     runs = whole_number(usual_runs(horizon, versus) if runs is None else runs, "runs", 2, MAX_RUNS)
     policies = [policy] if versus is None else [policy, versus]
@@ -224,7 +225,7 @@ def worst_case(
 
 
 def usual_runs(horizon: int, versus: object) -> int:
-    """Give a search's default runs. A difference is small, so it takes more where they are cheap."""
+    """Give a search's default runs. A difference is small, so it has more where they are cheap."""
     return 16_384 if versus is None else min(max(2**24 // max(horizon, 1), 256), 2**17)
 
 

@@ -164,7 +164,7 @@ class Reader:
                 raise InputError(f"{role} must be a formula or a function, not {quote(source)}")
             return _constant(source, Origin.CODE)
         if source.strip().lower().endswith(".json"):
-            return _constant(klx.sensitivity.load_g(self._path(source)), Origin.DATA)
+            return _constant(klx.sensitivity.load_g(self._path(source), role), Origin.DATA)
         return self._formula(source, klx.formula, VARIABLES, role)
 
     def threshold(self, source: object) -> Recipe:

@@ -256,8 +256,10 @@ class TestSumsOverArms:
         [
             (lambda g: g(10, 2), "pulls of all the arms"),
             (
-                lambda g: klx.sensitivity.sensitivity_map(policies.kl_ucb(g), TWO, KEY, 50),
-                "sum_arms",
+                lambda g: klx.expected_regret(
+                    policies.kl_ucb(g), TWO, KEY, 50, method="last-split"
+                ),
+                "the other arms",
             ),
             (lambda _: klx.formula("n_j"), "no value for 'n_j'"),
             (lambda _: klx.formula("sum_arms(sum_arms(n_j))"), "inside another"),
