@@ -7,7 +7,7 @@ from klx.cli import terminal
 
 def listing() -> None:
     """List the policies, families and arms, with each one's formula and settings."""
-    from klx.exploration.parser import FUNCTIONS
+    from klx.exploration.parser import FUNCTIONS, OF_FAMILY, OVER_ARMS
     from klx.specs import catalogue
     from klx.specs.wrappers import OF_ARMS
 
@@ -33,8 +33,10 @@ def listing() -> None:
     terminal.say('A file\'s follow a semicolon: --arms "clicks.csv; arm=item; reward=clicked".')
     terminal.say(f"Any arms also take {', '.join(OF_ARMS)}. Rows of means, with |, are segments.")
     terminal.say("An index policy or thompson also takes window, discount or restart=glr.")
-    terminal.say("In --g, t is the rounds played, n the arm's pulls, T the horizon, K the arms.")
-    terminal.say(f"Its functions: {', '.join(FUNCTIONS)}, sum_arms.")
+    terminal.say("In --g and --index, t is the rounds played, n the arm's pulls, T the horizon,")
+    terminal.say("and K the arms. They may also read mean, variance and best_mean.")
+    terminal.say(f"Their functions: {', '.join([*FUNCTIONS, *OF_FAMILY, *OVER_ARMS])}.")
+    terminal.say("Inside the last three, n_j, mean_j and variance_j are each arm's in turn.")
 
 
 def _setting(parameter: inspect.Parameter) -> str:
