@@ -80,6 +80,7 @@ class History:
             )
         return self._added(arm, reward)
 
+    @live.compiled_when_live
     def between(self, arm: ArrayLike, start: ArrayLike, stop: ArrayLike | None = None) -> Array:
         """Sum a block of one arm's rewards. However late the block is, it loses no digits.
 
@@ -93,16 +94,18 @@ class History:
             The sum of each block.
         """
 
-        def before(count: ArrayLike) -> Sum:
-            count = jnp.clip(jnp.asarray(count, jnp.int32), 0, self._horizon)
-            place = count * len(self.pulls) + spread(jnp.int32(arm), count)
-            return jax.tree.map(lambda rows: ring.entries(rows, place), self.partial_sums)
+        own, starts = jnp.int32(arm), jnp.ravel(jnp.asarray(start, jnp.int32))
 
-        def now(sums: Array) -> Array:
-            return spread(entry(sums, jnp.int32(arm)), jnp.asarray(start))
+        def before(counts: Array) -> Sum:
+            places = counts.clip(0, self._horizon) * len(self.pulls) + spread(own, counts)
+            return jax.tree.map(lambda rows: ring.entries(rows, places), self.partial_sums)
 
-        first, last = before(start), jax.tree.map(now, self.sums) if stop is None else before(stop)
-        return (last.total - first.total) - (last.error - first.error)
+        first = before(starts)
+        if stop is None:
+            last = jax.tree.map(lambda sums: spread(entry(sums, own), starts), self.sums)
+        else:
+            last = before(jnp.ravel(jnp.asarray(stop, jnp.int32)))
+        return ((last.total - first.total) - (last.error - first.error)).reshape(jnp.shape(start))
 
     @property
     def _horizon(self) -> int:
