@@ -31,7 +31,7 @@ LAYERS = [
     {"sensitivity", "mdp", "identification", "tails", "contrib"},
     {"specs", "results"},
     {"studies", "questions"},
-    {"cli", "figures", "plots", "tables"},
+    {"cli", "comparison", "figures", "plots", "tables"},
 ]
 
 
