@@ -1,6 +1,6 @@
 """Who chooses. Each function here makes a policy; the classes are for writing your own."""
 
-from klx.policies.base import Policy, at_arm, fair_argmax, for_each_arm
+from klx.policies.base import Policy, at_arm, fair_argmax, for_each_arm, plus_one
 from klx.policies.closed_forms import ada_ucb, chk, moss_2011, ocucb_n, ucb_tuned, ucb_v
 from klx.policies.empirical import (
     empirical_imed,
@@ -54,6 +54,7 @@ __all__ = [
     "moss_2011",
     "npts",
     "ocucb_n",
+    "plus_one",
     "rescaled",
     "restarting",
     "save_state",
