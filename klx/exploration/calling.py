@@ -72,9 +72,6 @@ def reads_data(g: object) -> bool:
     return any(part._reads_data for part in formulas_in(g))
 
 
-reads_all_arms = reads_data
-
-
 def _with_formulas(g: Exploration, change: Callable[[Formula], Exploration]) -> Exploration:
     """Change each formula in g that reads data."""
 

@@ -114,10 +114,6 @@ class Expression:
         return any(part.op in functions for part in self.parts)
 
     @property
-    def has_sum(self) -> bool:
-        return self.calls(*OVER_ARMS)
-
-    @property
     def names_of_each(self) -> frozenset[str]:
         """Those of n_j, mean_j and variance_j that it reads as it goes over the arms."""
         terms = (part.arguments[0] for part in self.parts if part.op in OVER_ARMS)
@@ -146,7 +142,7 @@ class Expression:
 
     def _over_arms(self, values: Mapping[str, Any]) -> Floats:
         """Compute each part that depends only on arm j for all j at once, and then go over j."""
-        rows = {}
+        rows: dict[str, Floats] = {}
 
         def hoisted(part: Expression) -> Expression:
             is_of_both = any(np.ndim(values.get(name, 0)) for name in part.names.difference(EACH))
