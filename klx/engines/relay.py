@@ -33,7 +33,9 @@ def relay(
     called a few times more on a run that is over, and what it then gives is dropped.
     """
     runs = block.lanes
-    lanes = min(max(min(runs // _RUNS_A_LANE, most_lanes) // 32 * 32, min(most_lanes, 128)), runs)
+    # A lane that waits costs a CPU as much as one that plays, and an accelerator next to nothing.
+    wanted = max(runs // _RUNS_A_LANE // 32 * 32, 128) if jax.default_backend() == "cpu" else runs
+    lanes = min(wanted, most_lanes // 32 * 32, runs)
 
     def in_flight(places: Array) -> Block:
         # A lane that has no run left has a place past the end.

@@ -174,7 +174,8 @@ class Question:
     unused: ClassVar[tuple[str, ...]] = ()
     # If false, `play_on_host` gives a whole cell's estimates, and runs cannot be added to them.
     is_summed: ClassVar[bool] = True
-    # Whether runs may end before the horizon. A chunk then holds one point, which waits for none.
+    # Whether runs may end before the horizon. On a CPU a chunk then holds one point, which waits
+    # for no other.
     stops_early: ClassVar[bool] = False
 
     @classmethod

@@ -117,7 +117,8 @@ def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int) 
     blocks = math.ceil(runs / width)
     wanted = min(max(map(len, study.groups)) * blocks, math.ceil(points * blocks / workers))
     room = min(side_by_side(width, study.layout.arms, platform), max(lanes // width, 1))
-    jobs = 1 if any(study.on_host) or study.question.stops_early else min(room, wanted)
+    is_alone = any(study.on_host) or (study.question.stops_early and platform == "cpu")
+    jobs = 1 if is_alone else min(room, wanted)
     return Shape(width, jobs, threads, workers)
 
 

@@ -167,3 +167,32 @@ def test_one_cell_is_shared_evenly_among_the_cores(monkeypatch):
         study = Study(read_spec({"arms": "bernoulli:0.9,0.8", "runs": runs}))
         shape = plan.shapes_for(study, "cpu", devices=1)[0]
         assert len(list(all_chunks(study, shape))) % 2 == 0
+
+
+IDENTIFY = {"question": "identify", "arms": "bernoulli:0.9,0.9-gap", "policy": "kl-lucb"}
+
+
+@pytest.mark.slow
+def test_identification_fills_an_accelerator(monkeypatch):
+    study = Study(read_spec(IDENTIFY | {"runs": 200_000, "grid": {"gap": [0.4, 0.5]}}))
+    shape = plan.shapes_for(study, "cuda", devices=1)[0]
+    assert 200_000 < shape.jobs * shape.width <= driver.ACCELERATOR_LANES
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "cuda")
+    runner = Runner(study, shape, range(200_000), jax.devices()[:1], None)
+    place = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    arguments = runner.to_play(0, next(all_chunks(study, shape)), place)
+    program = player(study.question.play, Effort.FULL).jitted("cuda")
+    text = jax.export.export(program, platforms=["cuda"])(*arguments).mlir_module()
+    # The relay counts the runs that are over with a running sum across its lanes.
+    assert f"window_dimensions = array<i64: 1, {shape.width}>" in text
+
+
+@pytest.mark.slow
+def test_identification_in_an_accelerator_s_chunks_gives_the_same_runs(monkeypatch):
+    spec = IDENTIFY | {"runs": 160, "grid": {"gap": [0.4, 0.5]}}
+    on_cpu, shapes_for = sweep(spec), plan.shapes_for
+    monkeypatch.setattr(plan, "shapes_for", lambda study, *_: shapes_for(study, "cuda", 1))
+    monkeypatch.setattr(jax, "default_backend", lambda: "cuda")
+    assert plan.shapes_for(Study(read_spec(spec)))[0][:2] == (160, 2)
+    xarray.testing.assert_equal(sweep(spec), on_cpu)
