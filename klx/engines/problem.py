@@ -17,6 +17,7 @@ from klx._random import portable
 from klx._runtime.dispatch import default_platform
 from klx.arms.base import Arms, Limit, is_prior, values_of
 from klx.engines.strides.pace import Pace, pace_of
+from klx.engines.thinning.admission import Thinning, is_thinned
 from klx.environments.base import Environment, as_arms, as_environment, laws_in, layers_of
 from klx.environments.late import Batched, is_late
 from klx.exploration.soundness import limits_of
@@ -53,7 +54,7 @@ class Problem(NamedTuple):
     horizon: Array | int
     # False if the dtype spoils numbers that the host could not check.
     precise: Array | bool = True
-    # How to stride, if the policy can; None to play every round.
+    # How to stride or to thin, if the policy can; None to play every round.
     pace: Pace | None = None
     luck: Luck | None = None
 
@@ -73,7 +74,8 @@ def make_problem(
     times = checkpoints(horizon, at)
     bytes_per_time = 4 * len(arms) + 2 * jnp.result_type(float).itemsize
     run_ids = run_numbers(runs, first_run, len(times) * bytes_per_time)
-    pace = pace_of(policy, arms, horizon, rounds=np.inf)
+    thins = is_thinned(policy, arms, horizon)
+    pace = Thinning.on() if thins else pace_of(policy, arms, horizon, rounds=np.inf)
     precise = is_precise(policy, arms, horizon)
     return Problem(policy, arms, key, run_ids, times, horizon, precise, pace)
 

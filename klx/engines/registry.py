@@ -22,11 +22,14 @@ from klx.engines.result import Result
 from klx.engines.strides.pace import Pace, pace_of, takes_strides
 from klx.engines.strides.pool import play_strides
 from klx.engines.strides.rewards import table_bytes
+from klx.engines.thinning import admission as thinning
+from klx.engines.thinning.admission import Thinning
+from klx.engines.thinning.playing import by_rounds, play_thinning
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 
 # What a sweep needs to size its chunks is offered here too, so that it knows no single engine.
-__all__ = ["ENGINES", "Engine", "Pace", "pace_of", "state_size", "table_bytes"]
+__all__ = ["ENGINES", "Engine", "Pace", "Thinning", "pace_of", "state_size", "table_bytes"]
 
 
 class Engine(NamedTuple):
@@ -71,13 +74,18 @@ def record_block(
     axis over the runs.
     """
     block, times = Block.of(problem, policy_axes), jnp.asarray(problem.times, jnp.int32)
+    if isinstance(problem.pace, Thinning) and thinning.serves(block.policy, block.environment):
+        engine = "thinning" if engine == "rounds" else engine
     if overrides(recorder, Recorder, "start", "add", "is_over"):
+        block = by_rounds(block) if engine == "thinning" else block
         engine = "plain"  # no other shows a recorder each round
     elif engine == "rounds":
         players = in_first_lane(block.policy, policy_axes), block.environment
         names = [name for name in _BY_ROUNDS if problem.pace or name != "strides"]
         engine = next(name for name in names if _BY_ROUNDS[name][0](*players))
-    if engine == "strides":
+    if engine == "thinning":
+        kept = play_thinning(block, recorder, times, problem.pace or Thinning.on())
+    elif engine == "strides":
         kept, _ = play_strides(block, recorder, times, problem.pace or Pace())
     elif engine == "one-solve":
         kept = one_solve.play_one_solve(block, recorder, times)
@@ -98,9 +106,9 @@ def play(problem: Problem, policy_axes: int | None = None, engine: str = "rounds
     return Result._of(*record_block(Recorder(), problem, policy_axes, engine))
 
 
-def _by_rounds(name: str) -> Engine:
-    serves, needs = _BY_ROUNDS.get(name, _BY_ROUNDS["plain"])
-
+def _by_rounds(
+    name: str, serves: Callable[[AnyPolicy, Arms | Environment], bool], needs: str
+) -> Engine:
     def admit(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int) -> float:
         horizon = check_problem(policy, arms, horizon)
         if not serves(policy, arms):
@@ -113,7 +121,9 @@ def _by_rounds(name: str) -> Engine:
 
 _UNFINISHED = "leaps could not finish its runs"
 ENGINES = {
-    **{name: _by_rounds(name) for name in ("rounds", *_BY_ROUNDS)},
+    "rounds": _by_rounds("rounds", *_BY_ROUNDS["plain"]),
+    **{name: _by_rounds(name, *terms) for name, terms in _BY_ROUNDS.items()},
+    "thinning": _by_rounds("thinning", thinning.serves, thinning.NEEDS),
     "leaps": Engine(leaps.check_leap, leaps.play, False, False, 10**5, _UNFINISHED),
     "exact": Engine(exact.admit, exact.play, False, True, 60, "exact could not finish it", False),
 }
@@ -126,11 +136,14 @@ def choose_engine(
 
     The choice ignores the number of runs, so that runs can be added later.
     """
-    if asked != "auto" or horizon <= leaps.LEAP_HORIZON:
-        return "rounds" if asked == "auto" else asked, ""
+    if asked != "auto":
+        return asked, ""
+    drawing = "thinning" if thinning.is_thinned(policy, arms, horizon) else "rounds"
+    if horizon <= leaps.LEAP_HORIZON:
+        return drawing, ""
     check_players(policy, arms, horizon)
     try:
         pays = horizon > MAX_HORIZON or leaps.check_leap(policy, arms, horizon, 1) < horizon
     except InputError as error:
-        return "rounds", str(error)
-    return ("leaps", "") if pays else ("rounds", "leaps would be no faster")
+        return drawing, str(error)
+    return ("leaps", "") if pays else (drawing, "leaps would be no faster")

@@ -14,7 +14,7 @@ from klx.engines.problem import Luck, Problem, Times, check_numbers, make_proble
 from klx.engines.recorders import Recorded, Recorder
 from klx.engines.registry import record_block
 from klx.engines.result import Result
-from klx.engines.strides.pace import pace_of
+from klx.engines.strides.pace import Pace, pace_of
 from klx.environments import Environment
 from klx.policies.base import AnyPolicy
 
@@ -97,7 +97,7 @@ def record(
     check_numbers(recorder)
     problem = make_problem(policy, arms, key, horizon, runs, at, first_run)
     # Under `jit` or `vmap` the program may be called many times, so the job's size is unknown.
-    if problem.pace and not is_traced(problem):
+    if type(problem.pace) is Pace and not is_traced(problem):
         problem = problem._replace(pace=pace_of(policy, arms, int(horizon), runs * horizon))
     kept = record_runs(recorder, problem)
     if not is_traced(kept) and not np.asarray(kept.ok).all():

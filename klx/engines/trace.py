@@ -13,6 +13,8 @@ from klx.engines.block import Block
 from klx.engines.loop import play_plain
 from klx.engines.problem import MAX_RUNS, Problem, make_problem
 from klx.engines.recorders import Recorder, Round
+from klx.engines.thinning.admission import Thinning
+from klx.engines.thinning.playing import by_rounds
 from klx.environments import Account, Environment
 from klx.environments.base import is_changing
 from klx.policies.base import AnyPolicy, Policy
@@ -138,7 +140,8 @@ class _LastRound(Recorder):
 @tolerant
 def _trace(problem: Problem) -> Trace:
     block = Block.of(problem)
-    kept = play_plain(block, _LastRound(block.policy), jnp.asarray(problem.times)).readings
+    played = by_rounds(block) if isinstance(problem.pace, Thinning) else block
+    kept = play_plain(played, _LastRound(block.policy), jnp.asarray(problem.times)).readings
 
     def truth(_: Policy, environment: Environment, __: object) -> tuple[Array, Array]:
         means = jax.vmap(lambda t: environment.arms_at(t).means)(problem.times - 1)

@@ -159,10 +159,12 @@ class Thompson(PosteriorPolicy):
 
     def _scores(self, state: Statistics, key: Array) -> Array:
         """Numbers in the order of one draw from each arm's posterior."""
-        (a, b), key = self._posterior(state), sampling.typed(key)
-        if self._kind == "normal":
-            return a + jnp.sqrt(b) * sampling.normals(key, state.arms)
         is_discounted = jnp.issubdtype(state.pulls.dtype, jnp.floating)
+        return self._draws(*self._posterior(state), sampling.typed(key), is_discounted)
+
+    def _draws(self, a: Array, b: Array, key: Array, is_discounted: bool = False) -> Array:
+        if self._kind == "normal":
+            return a + jnp.sqrt(b) * sampling.normals(key, len(a))
         if self.prior is None and not (is_discounted and self._kind == "inverse-gamma"):
             if self._kind == "beta":
                 # Near 1, the odds of a draw keep the digits that the draw would lose.

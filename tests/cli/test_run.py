@@ -60,7 +60,7 @@ def test_each_gaussian_arm_is_played_with_its_own_variance(klx, unoptimised):
         (f"{TWO} --g 'log(t)\n\x1b[2J'", r"\x1b"),
         (f"{TWO} --g missing.json", "missing.json"),
         (f"{TWO} --horizon 1", "below the number of arms"),
-        (f"{TWO} --policy thompson --engine leaps", "cannot leap"),
+        (f"{TWO} --policy dmed --engine leaps", "cannot leap"),
         ("run --arms bernoulli:0.5,0.5 --horizon 1e12", "steps a run"),
         (f"{TWO} --engine laeps", "did you mean 'leaps'"),
         (f"{TWO} --horizon 2.5", "not a whole number"),

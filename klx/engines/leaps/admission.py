@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy import special
 
 from klx._checks import whole_number
 from klx._errors import InputError
@@ -24,6 +25,7 @@ from klx.arms.laws import Bernoulli, Law, law_of
 from klx.engines.boxes import reads_variance, why_not_boxed
 from klx.engines.leaps.lanes import box_for, has_floor, statistics_of, survey_in_leaps
 from klx.engines.problem import MAX_RUNS, check_players, check_precision
+from klx.engines.thinning import admission as thinning
 from klx.environments import Environment
 from klx.environments.base import as_arms
 from klx.exploration.calling import Exploration
@@ -31,6 +33,7 @@ from klx.exploration.intervals import range_of
 from klx.policies.base import AnyPolicy, suited
 from klx.policies.indexed import IndexPolicy
 from klx.policies.optimistic import KLUCB, kl_index_of, kl_ucb
+from klx.policies.posterior import Thompson
 from klx.policies.statistics import Statistics
 
 # Here one pull still moves the leader's index by some hundreds of float64 roundings.
@@ -67,7 +70,11 @@ def check_leap(policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: 
         policy = suited(policy, as_arms(arms))
         if cause := _why_not_arms(arms) or _why_not_policy(policy, arms):
             raise InputError(f"cannot leap: {cause}")
-        steps, cause = steps_per_run(*as_played(policy, arms), horizon)
+        played, law = as_played(policy, arms)
+        if isinstance(played, Thompson):
+            steps, cause = _thinned_steps(law, horizon), "the best arms are too close"
+        else:
+            steps, cause = steps_per_run(played, law, horizon)
     if steps > MAX_RUN_STEPS:
         raise InputError(
             f"leaps to {horizon:,} would take about {steps:.0e} steps a run, and the limit is "
@@ -97,6 +104,9 @@ def _why_not_arms(arms: Arms | Environment) -> str | None:
 
 def _why_not_policy(policy: AnyPolicy, arms: Arms | Environment) -> str | None:
     policy, law = as_played(policy, arms)
+    if isinstance(policy, Thompson):
+        is_served = thinning.serves(policy, law)
+        return None if is_served else "Thompson sampling leaps only in the Bernoulli family and law"
     if has_floor(policy):
         return None
     if cause := why_not_boxed(policy, len(law)):
@@ -106,13 +116,25 @@ def _why_not_policy(policy: AnyPolicy, arms: Arms | Environment) -> str | None:
     return None
 
 
-def as_played(policy: AnyPolicy, arms: Arms | Environment) -> tuple[IndexPolicy, Law]:
+def as_played(policy: AnyPolicy, arms: Arms | Environment) -> tuple[IndexPolicy | Thompson, Law]:
     """Return the policy and the built-in arms that an admitted problem is declared to be."""
     policy, law = suited(policy, as_arms(arms)), law_of(arms)
     assert law is not None
     if (index := kl_index_of(policy)) and not index.unit:
         return KLUCB(index.g, index.family), law
-    return cast(IndexPolicy, policy), law
+    return cast(IndexPolicy | Thompson, policy), law
+
+
+def _thinned_steps(arms: Law, horizon: int) -> float:
+    """The steps of Thompson sampling: a few surveys for each pull of a rival, and the leaps."""
+    *others, best = np.sort(np.asarray(arms.means, float))
+    rivals, log_t = np.array(others), np.log(horizon)
+    kl = special.rel_entr(rivals, best) + special.rel_entr(1 - rivals, 1 - best)
+    pulls = 1 + log_t / np.maximum(kl, log_t / horizon)
+    # A floor lies near enough to the mean that each rival's chance changes little.
+    leaps = 5 * log_t * (pulls * (best - rivals)).max()
+    per_survey = _BOX_IN_SURVEYS * survey_in_leaps(len(arms))
+    return float(leaps + per_survey * min(4 * pulls.sum() + 100, horizon))
 
 
 def steps_per_run(policy: IndexPolicy, arms: Law, horizon: int) -> tuple[float, str]:

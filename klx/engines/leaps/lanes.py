@@ -15,11 +15,14 @@ from jax import Array, lax
 from klx._checks import Floats
 from klx._kernels.intervals import Interval
 from klx._kernels.lanes import one_hot, settled
+from klx._kernels.sampling import SPARE
 from klx._numerics import Sum, select
+from klx._random import random_words
 from klx.arms.laws import Bernoulli, Law
 from klx.engines.boxes import Box, certify_box
 from klx.engines.certificate import Certificate, certificate, zeros_to_lose
 from klx.engines.leaps.stretch import Stretch, leap_once, open_stretch, turn_back
+from klx.engines.thinning.waits import Wait, drawn_arm, next_wait
 from klx.environments.streams import Streams
 from klx.exploration.calling import reads_data
 from klx.exploration.intervals import range_of, why_unbounded
@@ -27,6 +30,7 @@ from klx.policies import Statistics
 from klx.policies.base import AnyPolicy
 from klx.policies.indexed import IndexPolicy
 from klx.policies.optimistic import KLUCB
+from klx.policies.posterior import Thompson, ThompsonState
 
 # A window is sized so that the indices' drift across it takes this share of the lead.
 _SHARE = 0.3
@@ -44,7 +48,8 @@ TILT_LENGTHS = 2.0 ** np.arange(40)
 class Course(NamedTuple):
     """What all runs share. `times` rises to the horizon, and is padded with later times."""
 
-    policy: KLUCB | IndexPolicy  # the first is certified by its floor, and any other by boxes
+    # kl-UCB is certified by its floor, and any other index by boxes. Thompson sampling is thinned.
+    policy: IndexPolicy | Thompson
     arms: Law
     times: Floats
     horizon: Array
@@ -59,6 +64,7 @@ class Lanes(NamedTuple):
     totals: Array
     reach: Array  # (arms, lanes): the rounds in which a leader's lead would drift by 1
     arm: Array
+    wait: Wait  # of Thompson sampling
     stretch: Stretch
     kept: Array  # how many of the times have been reached
     playing: Array | np.ndarray  # a run that stops before its last time has met a NaN
@@ -86,12 +92,12 @@ def restart(
     zero: Any = np.zeros(len(runs), np.int32)
     firsts: Any = np.zeros((len(course.watched), len(TILT_LENGTHS), len(runs)))
     streams, stretch = _streams(key, np.maximum(runs, 0)), Stretch.empty(len(runs))
-    counts = nothing, nothing, nothing + 1, zero, stretch, zero
+    counts = nothing, nothing, nothing + 1, zero, _first_waits(zero), stretch, zero
     new = Lanes(streams, *counts, runs >= 0, length, means, firsts, firsts)
     return jax.tree.map(lambda x, y: np.where(runs >= 0, x, y), new, lanes or new)
 
 
-_streams = jax.jit(Streams.of_runs)
+_streams, _first_waits = jax.jit(Streams.of_runs), jax.jit(Wait.ordinary)
 
 
 def advance(course: Course, lanes: Lanes, records: Records) -> tuple[Lanes, Records]:
@@ -141,11 +147,15 @@ def _survey(course: Course, lanes: Lanes) -> Lanes:
     """Give a new stretch to each run that has ended its last one."""
     pulls, totals, steps = lanes.pulls, lanes.totals, lanes.stretch.steps
     keys = jax.vmap(Streams.for_round)(lanes.streams, steps)
-    choose = jax.vmap(_choose, (None, -1, -1, -1, None))
-    arm = settled(choose(course.policy, pulls, totals, keys, course.horizon))
+    if isinstance(policy := course.policy, Thompson):
+        thin = jax.vmap(_thin, (None, -1, -1, -1, -1))
+        arm, window, wait = jax.tree.map(settled, thin(policy, pulls, totals, keys, lanes.wait))
+    else:
+        choose = jax.vmap(_choose, (None, -1, -1, -1, None))
+        arm, wait = settled(choose(policy, pulls, totals, keys, course.horizon)), lanes.wait
+        window = _choose_window(policy, course, lanes, arm)
     leads = one_hot(arm, len(pulls))
-    n, total, reach = (pick_own(values, leads) for values in (pulls, totals, lanes.reach))
-    window = _choose_window(course, lanes, arm, n, reach)
+    n, total = pick_own(pulls, leads), pick_own(totals, leads)
 
     length = jnp.where(window.floor < jnp.inf, window.length + 1, 1)
     end = n + jnp.minimum(length, course.times[lanes.kept] - pulls.sum(axis=0))
@@ -161,6 +171,7 @@ def _survey(course: Course, lanes: Lanes) -> Lanes:
     return lanes._replace(
         reach=jnp.where(leads & goes[None], window.reach, lanes.reach),
         arm=jnp.where(goes, arm, lanes.arm),
+        wait=select(goes, wait, lanes.wait),
         stretch=select(goes, stretch, lanes.stretch),
         playing=lanes.playing & (goes | ~due),
     )
@@ -200,10 +211,23 @@ class _Window(NamedTuple):
     reach: Array
 
 
-def _choose_window(course: Course, lanes: Lanes, arm: Array, n: Array, reach: Array) -> _Window:
+def _thin(
+    policy: Thompson, pulls: Array, totals: Array, key: Array, wait: Wait
+) -> tuple[Array, _Window, Wait]:
+    """Thompson sampling's choice in one run. Its window is the rest of a wait, to the challenge."""
+    t, seed = pulls.sum(), random_words(key, SPARE + 1)
+    state = ThompsonState(statistics_of(pulls, totals, t), seed)
+    wait = select(wait.holds(t, pulls, totals), wait, next_wait(policy, state))
+    draws, zero = wait.draws_at(t), jnp.zeros(())
+    window = _Window(wait.end - t - 2, jnp.where(draws, jnp.inf, wait.floor), zero, zero)
+    return jnp.where(draws, drawn_arm(policy, state, wait, key), wait.leader), window, wait
+
+
+def _choose_window(policy: IndexPolicy, course: Course, lanes: Lanes, arm: Array) -> _Window:
     """Guess a good window, and certify it. A bad guess costs time, but cannot change the law."""
+    n, reach = (pick_own(x, one_hot(arm, len(x))) for x in (lanes.pulls, lanes.reach))
     longest = jnp.minimum(jnp.maximum(n, 1), course.horizon - lanes.pulls.sum(axis=0) - 1)
-    if not has_floor(policy := course.policy):
+    if not has_floor(policy):
 
         def of_run(pulls: Array, totals: Array, *run: Array) -> Box:
             return box_for(policy, course.arms, statistics_of(pulls, totals, course.horizon), *run)

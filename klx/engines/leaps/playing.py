@@ -45,7 +45,7 @@ def leap(
     cannot serve is refused with the reason.
 
     Args:
-        policy: kl-UCB with any formula, UCB or MOSS; or a policy that offers `kl_index`.
+        policy: An index policy that can be bounded ahead; or, on Bernoulli arms, `thompson`.
         arms: Bernoulli, Poisson or exponential arms.
         key: A JAX random key.
         horizon: The number of rounds in a run, at most 10¹³.

@@ -4,7 +4,7 @@ Each run has its own clock. In each *turn*, the group of runs that are furthest 
 cycles, so that lanes stay busy however much the runs' strides differ.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ _SHORTEST = 128
 # but strides grow longer with t, so they are tried again by the time that it has doubled.
 _BACK_OFF = 16
 _GRADES = 32
+_Tree = TypeVar("_Tree")
 
 
 class Effort(NamedTuple):
@@ -112,11 +113,7 @@ def stride_until(
         places = furthest_behind(left(pool.counts), width)
         before = jax.tree.map(lambda leaf: leaf[..., places], pool)
         after = play(type(runs)(runs.block.take(places)), places, before)
-
-        def put_back(leaf: Array, new: Array) -> Array:
-            return leaf.at[..., places].set(new, unique_indices=True, mode="promise_in_bounds")
-
-        return jax.tree.map(put_back, pool, after), turns + 1
+        return put_back(pool, places, after), turns + 1
 
     def goes_on(state: tuple[_Striders, Array]) -> Array:
         """Whether, at the speed so far, the rest would cost less than all the span by rounds."""
@@ -143,6 +140,15 @@ def furthest_behind(left: Array, count: int) -> Array:
     whole, part = jnp.cumsum(jnp.stack([grades > last, grades == last]), 1, jnp.int32)
     ranks = jnp.select([grades > last, grades == last], [whole - 1, whole[-1] + part - 1], count)
     return lanes[:count].at[ranks].set(lanes, mode="drop")
+
+
+def put_back(pool: _Tree, places: Array, group: _Tree) -> _Tree:
+    """The pool, with a group's lanes at these places."""
+
+    def put(leaf: Array, new: Array) -> Array:
+        return leaf.at[..., places].set(new, unique_indices=True, mode="promise_in_bounds")
+
+    return jax.tree.map(put, pool, group)
 
 
 def turn_cost(runs: Runs, pace: Pace) -> float:

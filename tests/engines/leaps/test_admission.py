@@ -14,7 +14,8 @@ KL_UCB, TWO, KEY = policies.kl_ucb(), arms.Bernoulli([0.9, 0.8]), jax.random.key
 @pytest.mark.parametrize(
     ("policy", "problem", "horizon", "cause"),
     [
-        (policies.thompson(), TWO, 100, "not Thompson"),
+        (policies.thompson(), arms.Bernoulli([0.5, 0.5]), 10**9, "too close"),
+        (policies.thompson(klx.families.Poisson()), TWO, 100, "only in the Bernoulli family"),
         (policies.rescaled(KL_UCB, 0, 2), TWO, 100, "not Rescaled"),
         (policies.kl_ucb(lambda t, n: jnp.arctan(t)), TWO, 100, "no rule for atan"),
         (policies.index("mean + variance / n"), arms.Poisson([1, 2]), 100, "reads the variance"),
