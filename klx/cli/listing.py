@@ -32,6 +32,7 @@ def listing() -> None:
     terminal.say('Settings follow a colon: --policy ucb:c=2, --arms "gaussian:0,1; variance=4".')
     terminal.say('A file\'s follow a semicolon: --arms "clicks.csv; arm=item; reward=clicked".')
     terminal.say(f"Any arms also take {', '.join(OF_ARMS)}. Rows of means, with |, are segments.")
+    terminal.say("With cvar=0.1, regret counts gaps in the mean of an arm's worst tenth.")
     terminal.say("An index policy or thompson also takes window, discount or restart=glr.")
     terminal.say("In --g and --index, t is the rounds played, n the arm's pulls, T the horizon,")
     terminal.say("and K the arms. They may also read mean, variance and best_mean.")

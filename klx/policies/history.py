@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -73,7 +74,7 @@ class History:
             A new history. If the arm has no room left this raises, or under `jit` its sum is NaN.
         """
         arm, reward = live.checked_pull(arm, reward, len(self.pulls), live.Requirements())
-        if not is_traced((self, arm)) and self.pulls[arm] >= self._horizon:
+        if not is_traced((self, arm)) and np.asarray(self.pulls)[arm] >= self._horizon:
             raise InputError(
                 f"this history holds {self._horizon:,} rewards of an arm, and is full: give init "
                 "a longer horizon and the same rewards"

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import klx
+from klx import contrib
 from klx._checks import quote, unknown
 from klx._errors import InputError
 from klx._runtime.kept import process
@@ -25,6 +26,8 @@ from klx.families import Family
 Factory = Callable[..., Any]
 # What a parameter takes if it has no annotation, and its default does not show it.
 _CONVENTIONS = {"g": Exploration, "family": Family}
+# Policies that take rewards in any range, though they have no family.
+NEVER_RESCALED = (contrib.lb_sda, contrib.rb_sda, contrib.m_cvts)
 # A file with `from __future__ import annotations` has these as text.
 _SPELT_OUT = {kind.__name__: kind for kind in (bool, int, float, str)}
 
@@ -68,7 +71,10 @@ def _is_built_from_numbers(item: Factory) -> bool:
 
 
 def policies() -> dict[str, Factory]:
-    return _exported(klx.policies, lambda item: inspect.isfunction(item) and not required_by(item))
+    def is_policy(item: Factory) -> bool:
+        return inspect.isfunction(item) and not required_by(item)
+
+    return _exported(klx.policies, is_policy) | _exported(contrib, is_policy)
 
 
 def methods() -> dict[str, Factory]:
@@ -80,7 +86,7 @@ def families() -> dict[str, Factory]:
 
 
 def arms() -> dict[str, Factory]:
-    return _exported(klx.arms, _is_built_from_numbers)
+    return _exported(klx.arms, _is_built_from_numbers) | {"rank-one": contrib.rank_one}
 
 
 def table_settings() -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klx
+from klx import contrib
 from klx.policies.rescaling import Rescaled
 from klx.specs import catalogue
 from klx.specs.methods import read_method
@@ -171,7 +172,7 @@ def test_spellings_of_policies(text, policy):
 
 @pytest.mark.parametrize("name", catalogue.policies())
 def test_every_listed_policy_can_be_named(name):
-    wanted = getattr(klx.policies, name.replace("-", "_"))()
+    wanted = (vars(contrib) | vars(klx.policies))[name.replace("-", "_")]()
     assert type(policy_from(name.upper(), TWO)) is type(wanted)
 
 
