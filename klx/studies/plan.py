@@ -12,7 +12,7 @@ from klx._runtime.dispatch import Effort, host_device
 from klx._runtime.driver import even_width, lanes_for, side_by_side, workers_and_threads
 from klx._runtime.programs import effort_for
 from klx.engines.block import tilted_size
-from klx.engines.registry import Pace, pace_of, state_size, table_bytes
+from klx.engines.registry import Pace, Thinning, pace_of, state_size, table_bytes
 from klx.questions.base import Point
 from klx.results.sums import MOST_RUNS
 from klx.studies.ledger import Job, Ledger
@@ -64,7 +64,7 @@ def pace_at(study: Study, point: Point, policy: int, platform: str) -> Pace | No
     """Return the pace at which a cell strides; None if it cannot, or the study is too small."""
     cell, rounds = point.cells[policy], study.rounds // len(study.policies)
     if not cell.may_stride:
-        return None
+        return Thinning.on(platform) if cell.engine == "thinning" else None
     return pace_of(cell.policy, point.arms, int(study.times[-1]), rounds, platform)
 
 
@@ -135,7 +135,7 @@ def _sizes_with_table(
         for policy, cell in enumerate(first.cells):
             if not cell.engine or not study.varies(policy):
                 continue
-            if not pace_at(study, first, policy, platform):
+            if not cell.may_stride or not pace_at(study, first, policy, platform):
                 return None
             per_run = max(per_run, table_bytes(cell.policy, first.arms, int(study.times[-1])))
     # A table draws every reward of every arm, where a cell alone would draw only those it takes.
