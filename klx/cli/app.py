@@ -13,6 +13,7 @@ import typer
 import klx
 from klx._errors import InputError
 from klx.cli import cache
+from klx.cli.compare import compare
 from klx.cli.devices import devices, require_devices
 from klx.cli.figures import figures
 from klx.cli.listing import listing
@@ -27,6 +28,7 @@ from klx.cli.tune import tune, worst_case
 _BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(compare)
 app.command()(run)
 app.command()(sweep)
 app.command()(show)
@@ -50,6 +52,7 @@ def _klx(
 
     \b
     Examples:
+      klx compare --g "0.6*log+(T/(K*n))" --versus kl-ucb++ --out report
       klx run --arms bernoulli:0.9,0.8 --policy kl-ucb --g "0.5*log(t/n)"
       klx run --arms poisson:3,2,1 --policy imed --policy thompson --plot regret.png
       klx sweep experiments/c-log-t.toml --out results.nc

@@ -14,7 +14,7 @@ from klx.policies.base import AnyPolicy
 from klx.policies.forgetting import Discounted, Restarting, SlidingWindow
 from klx.policies.rescaling import Rescaled
 from klx.sensitivity.paired import Scaled
-from klx.sensitivity.parameters import g_of, with_g
+from klx.sensitivity.parameters import g_of, role_in, with_g
 
 # Each setting, and whether it holds a list.
 OF_ARMS = {
@@ -107,6 +107,8 @@ def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arm
 
 def scaled(policy: AnyPolicy, g_scale: ArrayLike) -> AnyPolicy:
     """Multiply a policy's exploration function by a constant."""
+    if role_in(policy) == "index":
+        raise InputError("g_scale multiplies a g, and this policy has none: drop g_scale")
     return with_g(policy, Scaled(g_of(policy), positive(g_scale, "g_scale")))
 
 

@@ -193,6 +193,7 @@ def test_the_statistics_are_typeset():
         (lambda: klx.simulate(index("mean + exp(t) / n"), TWO, KEY, 200, 2), "overflows"),
         (lambda: klx.identification.threshold("kl(t, r)"), "cannot have kl"),
         (lambda: Reader(grid={"variance"}).index("mean + variance"), "an arm's or the grid's"),
+        (lambda: Reader().policy("imed:g_scale=2").build({}, TWO), "has none"),
         (lambda: Reader(grid={"mean_j"}).kl_ucb("sum_arms(mean_j)"), "an arm's or the grid's"),
     ],
 )

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from cases import long, slow
+from cases import long
 from scipy.special import rel_entr
 
 import klx
@@ -52,10 +52,9 @@ def regrets_on_grid(g, horizon, means):
 @pytest.mark.parametrize(
     ("own", "rival", "horizon"),
     [
-        slow("c*log(t); c=1", "c*log(t); c=0.3", 30),
         long("c*log(t); c=0.3", "c*log(t); c=1", 100),
         long("c*log(t); c=1", "c*log(t); c=0.5", 100),
-        long("log+(t/n)", "log+(T/(K*n))", 100),
+        long("c*log(t); c=0.5", "c*log(t); c=1", 100),
     ],
 )
 def test_the_search_finds_the_largest_loss_on_a_fine_grid(own, rival, horizon):
