@@ -6,6 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import klx
+from klx import contrib
 from klx._checks import as_floats, positive, require
 from klx._errors import InputError
 from klx.arms import Arms
@@ -19,6 +20,7 @@ from klx.sensitivity.parameters import g_of, role_in, with_g
 # Each setting, and whether it holds a list.
 OF_ARMS = {
     "changes": True,
+    "cvar": False,
     "plays": False,
     "cascade": False,
     "delay": False,
@@ -61,6 +63,10 @@ def in_segments(
     make: Callable[..., Arms], settings: Mapping[str, object], changes: Sequence[int] | None
 ) -> Arms | Environment:
     """Make arms; or, if some settings have rows, a segment of arms for each row."""
+    if make is contrib.rank_one:
+        if changes is not None:
+            raise InputError("| separates rank-one's u and v, so changing arms are built in Python")
+        return make(**settings)
     rows = {key: x for key, x in settings.items() if isinstance(x, list) and x and np.ndim(x[0])}
     counts = {len(x) for x in rows.values()}
     if not rows and changes is not None:
@@ -92,7 +98,8 @@ def in_environment(arms: Arms | Environment, given: Mapping[str, object]) -> Arm
     """Put the arms inside each environment that the settings name."""
     _require_whole(given)
     kinds = klx.environments
-    wrappers: dict[str, Callable[..., Environment]] = {
+    wrappers: dict[str, Callable[..., Arms | Environment]] = {
+        "cvar": contrib.cvar,
         "plays": kinds.MultiplePlays,
         "cascade": kinds.Cascade,
         "delay": kinds.Delayed,
