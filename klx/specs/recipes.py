@@ -362,7 +362,8 @@ class Reader:
         if family is not None and "family" in catalogue.settings_of(factory).keys() - settings:
             settings = {**settings, "family": self.family(family)}
         arguments = built_from(dict, settings, origin)
-        maker = _PolicyMaker(factory, arguments, is_built_in=origin == Origin.TEXT)
+        is_built_in = origin == Origin.TEXT and factory not in catalogue.NEVER_RESCALED
+        maker = _PolicyMaker(factory, arguments, is_built_in)
         return dataclasses.replace(
             arguments, build=maker.build, numbers=maker.numbers, adapted=maker.adapted
         )
