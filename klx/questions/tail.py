@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 import klx
 from klx.engines.problem import Problem
-from klx.engines.registry import play
+from klx.engines.registry import ENGINES, play
 from klx.policies.base import AnyPolicy
 from klx.questions import base
 from klx.questions.base import Cell, Column, Panel, Point, Question, Variable
@@ -57,8 +57,17 @@ class Tail(Question):
         return cls(list(dict.fromkeys(levels)))
 
     def admit(self, policy: AnyPolicy, point: Point, runs: int) -> Cell:
-        estimate.admit(policy, point.arms, point.horizon, runs, np.array(self.above))
-        return Cell(policy, "tilted")
+        *_, leaps = estimate.admit(policy, point.arms, point.horizon, runs, np.array(self.above))
+        if not leaps:
+            return Cell(policy, "tilted")
+        engine = ENGINES["leaps"]
+        return Cell(
+            policy,
+            "tilted leaps",
+            on_host=True,
+            cost=lambda rounds: engine.admit(policy, point.arms, rounds, 1),
+            trial=engine.trial_horizon,
+        )
 
     def times(self, points: list[Point]) -> list[int]:
         return []
@@ -76,8 +85,8 @@ class Tail(Question):
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
         policy, arms, key, run_ids = problem[:4]
-        levels = np.array(self.above, float)
-        found = estimate.estimate(policy, arms, key, int(problem.horizon), len(run_ids), levels)
+        sizes, levels = (int(problem.horizon), len(run_ids)), np.array(self.above, float)
+        found = estimate.estimate(policy, arms, key, *sizes, levels, leaps=cell.on_host)
         return {
             "final_regret": found.mean_regret,
             "final_stderr": found.mean_stderr,

@@ -1,9 +1,12 @@
 """The chance that regret exceeds each of some levels, and the mean regret, from weighted runs."""
 
+import contextlib
 import dataclasses
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,22 +15,24 @@ from jax.typing import ArrayLike
 from klx._checks import as_floats, require, whole_number
 from klx._errors import InputError
 from klx._estimate import Estimate
-from klx._runtime.dispatch import require_host
-from klx._runtime.driver import Progress
+from klx._runtime.dispatch import host_device, require_host
+from klx._runtime.driver import Progress, even_width
 from klx.arms.base import Arms, is_prior, require_mean_regret
-from klx.engines.problem import MAX_RUNS, Problem, check_key, check_problem
+from klx.engines.leaps.admission import MAX_HORIZON
+from klx.engines.problem import MAX_RUNS, Problem, check_key
+from klx.engines.registry import ENGINES, choose_engine
 from klx.environments.base import Environment, as_arms, as_environment, is_changing, laws_in
 from klx.policies.base import AnyPolicy, sized
 from klx.tails import mixture
 from klx.tails.mixture import Runs
-from klx.tails.playing import play
+from klx.tails.playing import lanes_of, leap, play
 from klx.tails.tilts import tilted_part, tilts_of
 
 MOST_LEVELS, LEAST_RUNS, MOST_RUNS = 100, 100, 10**8
 # With fewer effective runs than this, a chance may be wrong by orders of magnitude.
 ENOUGH = 25
-_PILOTS, _LARGEST_BATCH, _LEAST_HITS = 3, 8192, 30
-# The likelihood ratios of one batch, which bound its memory.
+_PILOTS, _LARGEST_PILOT, _LEAST_HITS = 3, 8192, 30
+# The likelihood ratios of one pilot, which bound its memory.
 _MOST_RATIOS = 2**25
 
 
@@ -68,7 +73,7 @@ def tail(
     Some runs are played on arms whose first rewards are made unlucky or lucky on purpose, and each
     run is weighted by how much likelier that made it. Up to 30% of the runs are pilots, which
     choose that mixture and are not in the estimate. If too few runs exceed a level, it warns and
-    gives NaN. It runs on the host.
+    gives NaN. It leaps where `mean_regret` would, and runs on the host.
 
     Args:
         policy: Any policy.
@@ -104,16 +109,19 @@ def tail(
 
 def admit(
     policy: AnyPolicy, arms: Arms | Environment, horizon: int, runs: int, above: object
-) -> tuple[int, int, np.ndarray]:
-    """Validate the problem, and return its horizon, runs and levels; or raise."""
-    horizon = check_problem(policy, arms, horizon)
+) -> tuple[int, int, np.ndarray, bool]:
+    """Validate the problem, and return its horizon, runs, levels and whether it leaps; or raise."""
+    horizon = whole_number(horizon, "the horizon", 1, MAX_HORIZON)
+    runs = whole_number(runs, "runs", LEAST_RUNS, min(MOST_RUNS, MAX_RUNS))
+    engine = choose_engine("auto", policy, arms, horizon)[0]
+    ENGINES[engine].admit(policy, arms, horizon, runs)
     require_mean_regret(laws_in(arms)[0], "the tail of regret")
     tilted_part(arms)
     levels = np.atleast_1d(as_floats(above, "the levels in `above`"))
     if levels.ndim > 1 or len(levels) > MOST_LEVELS:
         raise InputError(f"`above` must be a list of at most {MOST_LEVELS} levels of regret")
     require(levels, lambda x: (x >= 0) & (x < np.inf), "a level of regret must be at least 0")
-    return horizon, whole_number(runs, "runs", LEAST_RUNS, min(MOST_RUNS, MAX_RUNS)), levels
+    return horizon, runs, levels, engine == "leaps"
 
 
 def warnings_after(above: np.ndarray, chance: np.ndarray, effective_runs: np.ndarray) -> list[str]:
@@ -133,21 +141,23 @@ def estimate(
     horizon: int,
     runs: int,
     above: np.ndarray,
+    leaps: bool,
     progress: Progress | None = None,
 ) -> Tail:
     """Do what `tail` does, without its checks and warnings."""
-    policy, tilts = sized(policy, as_arms(arms), horizon), tilts_of(arms, horizon)
+    with _precision(leaps):
+        policy, tilts = sized(policy, as_arms(arms), horizon), tilts_of(arms, horizon, leaps)
     bars, possible = _bars(arms, tilts.means, horizon, above)
-    size = min(runs // 10, _LARGEST_BATCH, _MOST_RATIOS // tilts.theta.size)
+    size = min(runs // 10, _LARGEST_PILOT, _MOST_RATIOS // tilts.theta.size)
     problem = Problem(policy, arms, key, np.arange(size), np.array([horizon]), horizon)
     plays = horizon * as_environment(arms).width
     guesses = [mixture.first_guess(tilts, x / plays) for x in (*bars[possible], 0)]
     shares, regrets, weights = np.stack(guesses), [], []
     pilots: list[Runs] = []
-    for first in range(0, runs, size):
-        # Every batch has one size, so that one program plays them all.
-        run_ids = np.arange(first, first + size, dtype=np.int32)
-        played = play(problem, run_ids, tilts, mixture.in_grains(shares))
+    for batch in _batches(runs, size, 0 if leaps else lanes_of(problem, tilts.theta.size)):
+        run_ids, grains = np.array(batch, np.int32), mixture.in_grains(shares)
+        with _precision(leaps):
+            played = (leap if leaps else play)(problem, run_ids, tilts, grains)
         if len(pilots) < _PILOTS:
             pilots.append(played)
             pooled = Runs(*map(np.concatenate, zip(*pilots, strict=True)))
@@ -156,10 +166,10 @@ def estimate(
             aims = zip(guesses, [*worths, abs(pooled.regret - centre)], strict=True)
             shares = np.stack([mixture.fitted(tilts, x, pooled, worth) for x, worth in aims])
         else:
-            regrets.append(played.regret[: runs - first])
-            weights.append(played.weight[: runs - first])
+            regrets.append(played.regret[: runs - batch.start])
+            weights.append(played.weight[: runs - batch.start])
         if progress:
-            progress(min(first + size, runs), runs)
+            progress(min(batch.stop, runs), runs)
 
     regret, weight = np.concatenate(regrets), np.concatenate(weights)
     chance, stderr, count = np.zeros(len(above)), np.zeros(len(above)), np.full(len(above), np.inf)
@@ -172,6 +182,28 @@ def estimate(
     # The weights have the mean 1, so taking the pilots' mean out first adds no bias.
     rest, error = _mean_of(weight * (regret - centre))
     return Tail(above, np.minimum(chance, 1), stderr, count, float(centre + rest), error)
+
+
+@contextlib.contextmanager
+def _precision(leaps: bool) -> Iterator[None]:
+    """Work in float64 on the host, if the runs leap."""
+    with contextlib.ExitStack() as stack:
+        if leaps:
+            stack.enter_context(jax.enable_x64())
+            stack.enter_context(jax.default_device(host_device("leaping")))
+        yield
+
+
+def _batches(runs: int, pilot: int, lanes: int) -> list[range]:
+    """Cut the runs into the pilots and the rest. The last batch may pass the end.
+
+    The batches have one size, and so one program, unless the device has more lanes than any pilot
+    can fill. The pilots do not depend on the device, since they decide how the rest are drawn.
+    """
+    first = _PILOTS * pilot
+    size = even_width(runs - first, lanes) if lanes > _LARGEST_PILOT else pilot
+    starts = [*range(0, first, pilot), *range(first, runs + size, size)]
+    return [range(*ends) for ends in itertools.pairwise(starts)]
 
 
 def _mean_of(terms: np.ndarray) -> tuple[float, float]:

@@ -11,24 +11,27 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from klx._checks import Floats
+from klx._checks import Floats, library_for
 from klx._errors import InputError
 from klx._kernels.over_arms import entry, in_turn, is_arm, once, spread, total
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree, static
 from klx._random import random_words, uniform
+from klx._runtime.dispatch import in_float64
 from klx._runtime.driver import lanes_for, over_runs
+from klx._runtime.programs import small_program
 from klx.arms.base import Arms
-from klx.arms.laws import tiltable
+from klx.arms.laws import law_of, tiltable
 from klx.engines.block import Block
+from klx.engines.leaps.playing import play_watching, result_of
 from klx.engines.loop import Run, choice, play_round, start_runs, state_size
-from klx.engines.problem import Problem
+from klx.engines.problem import Luck, Problem
 from klx.environments.base import Account, Environment, Feedback, is_changing, is_plain
 from klx.environments.streams import Streams
 from klx.policies.base import Policy, choice_changes_state, unwrapped
 from klx.policies.indexed import IndexPolicy
 from klx.tails.mixture import GRAIN, Runs, aim_grains, weights
-from klx.tails.tilts import PICK_THETAS, Tilts
+from klx.tails.tilts import PICK_STEP, SHIFTS, Tilts
 
 # How many times a policy that draws is asked for each choice.
 _ANSWERS = 8
@@ -158,7 +161,7 @@ def _pick(block: Block, runs: Run, t: Array) -> tuple[Array, Array]:
     arm = arms[0]
     for other, is_of_kind in zip(arms[::-1], is_better[::-1] == takes_better, strict=True):
         arm = jnp.where(is_of_kind, other, arm)
-    theta = PICK_THETAS[:, None]
+    theta = PICK_STEP * SHIFTS[:, None]
     return arm, theta * takes_better - jnp.log1p(share * np.expm1(theta))
 
 
@@ -191,28 +194,67 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
             theta, psi = _finite(arms.law_at(0), tilts.theta[:, :-1])
             counts = jnp.minimum(run.world.counts, tilts.lengths[tilts.place, None])
             ratios = theta * sums[tilts.place] - psi * counts
-        ratios, account = jnp.c_[ratios, jnp.append(0, picks)], arms.account(run.world)
+        account = arms.account(run.world)
         ok = run.ok & jnp.isfinite(account.realised_regret) & arms._is_valid()
-        scaled = jnp.exp(jnp.maximum(ratios - (top := ratios.max(0)), -60)).astype(np.float32)
-        return account.regret, scaled.T[arms.ranked()], top.sum(), ok
+        return account.regret, *_scaled(jnp.c_[ratios, jnp.append(0, picks)].T[arms.ranked()]), ok
 
     shape = len(tilts.lengths), len(problem.arms), block.lanes
-    first = start_runs(block), jnp.zeros(shape), jnp.zeros((shape[0], len(PICK_THETAS), shape[2]))
+    first = start_runs(block), jnp.zeros(shape), jnp.zeros((shape[0], len(SHIFTS), shape[2]))
     runs, first_sums, picks = lax.fori_loop(jnp.int32(0), block.horizon, one_round, first)
     results = block.each(read, runs, noted(runs, first_sums), picks)
     return tuple(jnp.moveaxis(x, -1, 0) for x in results)
 
 
-def play(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray) -> Runs:
-    """Play these runs, under the mixture with these shares (aims, sources, tilts)."""
+def _scaled(logs: Floats) -> tuple[Floats, Floats]:
+    """Turn log ratios (..., sources, tilts) into the `ratios` and `log_scale` of `Runs`."""
+    xp, top = library_for(logs), logs.max(-1, keepdims=True)
+    return xp.exp(xp.maximum(logs - top, -60)).astype(np.float32), top.sum((-2, -1))
+
+
+def _running_sums(tilts: Tilts, grains: np.ndarray) -> tuple[Floats, Floats]:
+    """Give the `aims` and `shares` of `_Tilted`."""
     natural = np.broadcast_to(GRAIN * (tilts.shift == 0), (1, *grains.shape[1:]))
     shares = np.concatenate([natural, grains]).cumsum(-1).astype(np.int32)
-    aims = aim_grains(len(grains)).cumsum().astype(np.int32)
-    shared: tuple[Problem, Tilts, Floats, Floats] = problem, tilts, aims, shares
-    lanes = lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms))
+    return aim_grains(len(grains)).cumsum().astype(np.int32), shares
+
+
+def lanes_of(problem: Problem, ratios: int = 0) -> int:
+    """Give the runs to play side by side, if each also keeps so many likelihood ratios."""
+    return lanes_for(len(problem.arms), room=state_size(problem.policy, problem.arms) + ratios)
+
+
+def play(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray) -> Runs:
+    """Play these runs, under the mixture with these shares (aims, sources, tilts)."""
+    shared = problem, tilts, *_running_sums(tilts, grains)
+    work = state_size(problem.policy, problem.arms) * int(problem.horizon) * len(problem.run_ids)
     regret, ratios, scale, ok = jax.device_get(
-        over_runs(_play_rows, shared, jnp.asarray(run_ids), lanes)
+        over_runs(_play_rows, shared, run_ids, lanes_of(problem), work=work)
     )
     if not ok.all():
         raise InputError("a run met a NaN in an index or a reward, or an arm that does not exist")
     return Runs(regret.astype(float), ratios, scale, weights(grains, ratios, scale))
+
+
+def leap(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray) -> Runs:
+    """Do what `play` does, by leaps. It must be called in float64.
+
+    A tilt lasts to the end of the stretch that passes its length. The pick changes nothing.
+    """
+    law = in_float64(law_of(problem.arms))
+    tilted = _Tilted(Environment(law), tilts, *_running_sums(tilts, grains))
+    theta, lengths, ranked = jax.device_get(_tilts_of_runs(tilted, problem.key, run_ids))
+    problem = problem._replace(run_ids=run_ids, luck=Luck(lengths, theta, 0 * run_ids))
+    leapt = play_watching(problem, np.arange(len(law), dtype=np.int32))
+    counts, totals = (x[..., tilts.place] for x in (leapt.first_pulls, leapt.first_totals))
+    theta = tilts.theta[:, :-1]
+    logs = theta.T * (totals - counts * law.means[:, None]) - law.cumulant(theta).T * counts
+    ratios, scale = _scaled(np.pad(logs, ((0, 0), (0, 1), (0, 0)))[:, ranked])
+    regret = np.asarray(result_of(problem, leapt).regret[:, -1])
+    return Runs(regret, ratios, scale, weights(grains, ratios, scale))
+
+
+@small_program
+@tolerant
+def _tilts_of_runs(tilted: _Tilted, key: Array, run_ids: Array) -> _Arrays:
+    luck = jax.vmap(tilted.reset)(Streams.of_runs(key, run_ids)).luck
+    return luck.theta[:, :-1], luck.lengths[:, :-1], tilted.ranked()

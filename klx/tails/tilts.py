@@ -18,16 +18,22 @@ from jax import Array
 from klx._checks import Floats
 from klx._errors import InputError
 from klx._pytree import pytree
+from klx._runtime.programs import small_program
 from klx.arms.base import Arms, is_prior
 from klx.arms.laws import Discrete, law_of, tiltable
 from klx.engines.block import environment_of_run
+from klx.engines.leaps.lanes import TILT_LENGTHS
 from klx.environments.base import Environment, as_environment, is_changing, laws_in
 from klx.environments.streams import Streams
+from klx.unlucky.tilts import ladder
 
 MOST_ARMS, MOST_VALUES = 100, 64
 SHIFTS = np.array([-7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5])
-PICK_THETAS = 0.6 * SHIFTS
-_LADDER = np.geomspace(1e-4, 1e4, 600)
+# A longer run can be ruined only by a rarer start.
+_LEAP_SHIFTS = np.r_[-12:-7, SHIFTS]
+# The θ of the pick, for each unit of shift.
+PICK_STEP = 0.6
+_RUNGS = np.linspace(-14, 9.2, 720)
 _EXAMPLES = 9
 
 
@@ -65,7 +71,7 @@ class Groups:
 class Tilts(NamedTuple):
     """A tilt for each length and shift; and, first of all, the one that changes nothing."""
 
-    lengths: np.ndarray  # (lengths,), at most √2 apart
+    lengths: np.ndarray  # (lengths,), at most √2 apart; or 2, for leaps
     place: np.ndarray  # (tilts,), of each one's length
     shift: np.ndarray  # (tilts,)
     theta: np.ndarray  # (tilts, sources)
@@ -103,36 +109,37 @@ def _first_arms(environment: Environment, run: Array) -> Arms:
     return environment_of_run(environment.until(2**30), streams).arms_at(jax.numpy.int32(0))
 
 
-def tilts_of(arms: Arms | Environment, horizon: int) -> Tilts:
-    steps = np.arange(0, horizon.bit_length() + 1, 1 / 4)
-    # A few rewards more or less matter most where they are few.
-    steps = steps[(steps < 5) | (steps % 0.5 == 0)]
-    lengths = np.unique(np.minimum(np.round(2**steps), horizon)).astype(np.int32)
-    place = np.r_[0, np.arange(len(lengths)).repeat(len(SHIFTS))]
-    shift = np.r_[0, np.tile(SHIFTS, len(lengths))]
+def tilts_of(arms: Arms | Environment, horizon: int, leaps: bool = False) -> Tilts:
+    if leaps:
+        lengths, shifts = TILT_LENGTHS[: horizon.bit_length()], _LEAP_SHIFTS
+    else:
+        steps = np.arange(0, horizon.bit_length() + 1, 1 / 4)
+        # A few rewards more or less matter most where they are few.
+        steps = steps[(steps < 5) | (steps % 0.5 == 0)]
+        lengths = np.unique(np.minimum(np.round(2**steps), horizon)).astype(np.int32)
+        shifts = SHIFTS
+    place = np.r_[0, np.arange(len(lengths)).repeat(len(shifts))]
+    shift = np.r_[0, np.tile(shifts, len(lengths))]
     examples, groups = tilted_part(arms)
     laws = [groups.centres if groups else cast(Arms, tiltable(example)) for example in examples]
     theta = np.median([_thetas(law, shift, lengths[place]) for law in laws], axis=0)
-    theta = np.c_[theta, np.r_[0, np.tile(PICK_THETAS, len(lengths))]]
     means = np.median([-np.sort(-np.asarray(example.means, float)) for example in examples], axis=0)
-    return Tilts(lengths, place, shift, theta, means, groups)
+    return Tilts(lengths, place, shift, np.c_[theta, PICK_STEP * shift], means, groups)
 
 
-@np.errstate(all="ignore")
 def _thetas(law: Arms, shift: np.ndarray, length: np.ndarray) -> np.ndarray:
     """Find each arm's θ at which the tilted law's kl to its own is nearest shift² / (2 length)."""
-    theta, spreads = np.zeros((len(shift), len(law))), np.sqrt(np.asarray(law.variances, float))
+    theta = np.zeros((len(shift), len(law)))
     for side in (-1, 1):
-        ladders = side * _LADDER[:, None] / np.where(spreads > 0, spreads, 1)
-        costs = np.asarray(
-            ladders * (law.tilted(ladders).means - law.means) - law.cumulant(ladders)
-        )
-        own = np.sign(shift) == side
-        for arm in np.flatnonzero(spreads):
-            is_valid = np.isfinite(costs[:, arm])
-            ladder, cost = ladders[is_valid, arm], np.maximum.accumulate(costs[is_valid, arm])
+        (log_theta, _, kl), own = jax.device_get(_ladder(law, side, _RUNGS)), shift * side > 0
+        for arm in np.flatnonzero(law.variances):
+            is_valid = np.isfinite(kl[:, arm])
+            rungs, cost = log_theta[is_valid, arm], kl[is_valid, arm]
             # Where the law has an end, a tilt stops just short of paying that end every time.
             most = np.maximum(cost[-1] - 0.25 / length[own], cost[-1] / 2)
             wanted = np.minimum(shift[own] ** 2 / (2 * length[own]), most)
-            theta[own, arm] = np.interp(wanted, cost, ladder)
+            theta[own, arm] = side * np.exp(np.interp(wanted, cost, rungs))
     return theta
+
+
+_ladder = small_program(ladder)

@@ -21,8 +21,9 @@ from klx._checks import is_traced, no_gradient
 from klx._numerics import Sum, tolerant
 from klx._pytree import pytree, static
 from klx._random import portable, random_words, uniform
-from klx._runtime.dispatch import compiler_options, host_device, in_float64, on_host
+from klx._runtime.dispatch import Effort, host_device, in_float64
 from klx._runtime.driver import lanes_for, over_runs
+from klx._runtime.programs import Program
 from klx.arms import Arms
 from klx.arms.laws import law_of, tiltable
 from klx.engines.block import environment_of_run, tilted_size
@@ -78,8 +79,7 @@ def can_be_unlucky(arms: Arms | Environment) -> bool:
 
 def shared_tilts(arms: Arms | Environment, horizon: ArrayLike) -> Tilts | None:
     """Choose the tilts that all the runs have; or None, if each draws its own arms."""
-    is_brief = on_host((arms, horizon)) and jax.default_backend() == "cpu"
-    return _SHARED_TILTS[is_brief and tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
+    return _SHARED_TILTS[tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
 
 
 def _shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
@@ -87,8 +87,8 @@ def _shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
     return None if law is None else tilts_of(law, horizon, as_environment(arms).width, _GRID)
 
 
-_BRIEFLY = functools.partial(jax.jit, compiler_options=compiler_options("cpu", brief=True))
-_SHARED_TILTS = jax.jit(_shared_tilts), _BRIEFLY(_shared_tilts)
+_BRIEFLY = functools.partial(Program, effort=Effort.LEAST)
+_SHARED_TILTS = Program(_shared_tilts), _BRIEFLY(_shared_tilts)
 
 
 @tolerant

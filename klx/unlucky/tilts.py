@@ -77,17 +77,12 @@ def lengths_of(count: int) -> Array:
     return jnp.asarray(2.0 ** np.arange(count))
 
 
-def grid_for(horizon: int) -> tuple[int, int]:
-    """Give the numbers of lengths and of depths. Few pairs are used, since each is a program."""
-    return (17, 8) if horizon < 2**21 else (40, 12)
-
-
 @tolerant
 def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
     arms, members, lifted, bars, importance = _sets(values_of(law), plays)
     lengths, sizes = lengths_of(grid[0]), (members | lifted).sum(0)
-    log_theta, means, kl = (x[:, arms].T for x in _ladder(law))
+    log_theta, means, kl = (x[:, arms].T for x in ladder(law, -1, _LADDER))
 
     def span(log_theta: Array, means: Array, kl: Array, bar: Array, size: Array) -> Array:
         """Give log(-θ), and the cost, of an arm's mildest and deepest tilts of each length."""
@@ -172,17 +167,22 @@ def _sets(means: Array, plays: int) -> _Sets:
     )
 
 
-def _ladder(law: Arms) -> tuple[Array, Array, Array]:
-    """Give log(-θ), the tilted value and the kl to the own law, each (ladder, arms)."""
+@tolerant
+def ladder(law: Arms, side: int, rungs: Floats) -> tuple[Array, Array, Array]:
+    """Give log|θ|, the tilted value and the kl to the own law, each (rungs, arms).
+
+    θ has the sign of `side`, and log|θ σ| takes the values of `rungs`, which rise. Where the law
+    has no such tilt, the kl is not finite.
+    """
     spread = jnp.sqrt(jnp.where(law.variances > 0, law.variances, 1))
-    log_theta = jnp.asarray(_LADDER)[:, None] - jnp.log(spread)
+    log_theta = jnp.asarray(rungs)[:, None] - jnp.log(spread)
 
-    def falling(read: Callable[[Arms], Floats]) -> Array:
-        tilted = lax.map(lambda x: read(law.tilted(-jnp.exp(x))), log_theta, batch_size=9)
-        return lax.cummin(jnp.minimum(tilted, read(law)))
+    def moving(read: Callable[[Arms], Floats]) -> Array:
+        tilted = lax.map(lambda x: read(law.tilted(side * jnp.exp(x))), log_theta, batch_size=9)
+        return side * lax.cummax(jnp.maximum(side * tilted, side * read(law)))
 
-    means = falling(lambda arms: arms.means)
+    means = moving(lambda arms: arms.means)
     # The kl is the integral of θ d(mean). Unlike θ mean - ψ, that keeps its digits at both ends.
-    middles = jnp.exp((log_theta[1:] + log_theta[:-1]) / 2)
-    kl = jnp.concatenate([0 * means[:1], middles * (means[:-1] - means[1:])]).cumsum(0)
-    return log_theta, falling(values_of) if has_own_gaps(law) else means, kl + 1e-20
+    middles = side * jnp.exp((log_theta[1:] + log_theta[:-1]) / 2)
+    kl = jnp.concatenate([0 * means[:1], middles * (means[1:] - means[:-1])]).cumsum(0)
+    return log_theta, moving(values_of) if has_own_gaps(law) else means, kl + 1e-20

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import slow
+from cases import first_passage, slow
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import klx
 from klx import arms, environments, policies
 from klx.environments import Batched, Changing, Delayed, MultiplePlays
+from klx.tails import estimate
 from klx.tails.tilts import tilts_of
 
 KEY, GREEDY = jax.random.key(0), policies.index(lambda mean: mean)
@@ -64,6 +65,33 @@ def test_disasters_that_need_the_policys_luck_or_that_of_many_arms(
 ):
     # The true chances are from an exact recursion.
     assert_meets(klx.tail(policy, arms.Bernoulli(means), KEY, horizon, above=level), truth, 0.2)
+
+
+@pytest.mark.slow
+def test_leaps_give_the_exact_chances():
+    levels = 0.4 * np.array([44.5, 59.5, 103.5])
+    found = estimate.estimate(*CAUTIOUS, KEY, 120, 20_000, levels, leaps=True)
+    assert_meets(found, [1.657860e-4, 5.254855e-6, 2.495618e-8], 0.25)
+    assert abs(found.mean_regret - 0.4 * 12.323719) < 4 * found.mean_stderr
+
+
+@pytest.mark.slow
+def test_a_sweep_of_tails_leaps_past_the_horizons_of_rounds():
+    """This g ignores t, so a best arm whose index falls below the other mean is left for good."""
+    spec = {"question": "tail", "arms": "bernoulli:0.9,0.3", "g": "0.15*log+(T/(K*n))"}
+    found = klx.sweep(spec | {"horizon": 1e10, "above": [3e9], "runs": 4000}).squeeze()
+    truth = first_passage(0.15, 0.9, 0.3, 1e10)
+    assert abs(found.chance - truth) < 4 * found.chance_stderr < truth < 1e-8
+
+
+@pytest.mark.slow
+def test_more_lanes_than_a_pilot_fills_change_nothing(monkeypatch):
+    narrow = klx.tail(*CAUTIOUS, KEY, 120, 20_000, [17.8, 41.4])
+    monkeypatch.setattr(estimate, "lanes_of", lambda *_: 2**18)
+    done = []
+    wide = klx.tail(*CAUTIOUS, KEY, 120, 20_000, [17.8, 41.4], progress=lambda x, _: done.append(x))
+    assert done == [2000, 4000, 6000, 20_000]
+    assert_allclose([wide.chance, wide.stderr], [narrow.chance, narrow.stderr], 1e-5)
 
 
 @pytest.mark.slow

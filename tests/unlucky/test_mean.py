@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import slow
+from cases import first_passage, slow
 from scipy import stats
 
 import klx
@@ -50,19 +50,6 @@ def test_pulls_agree_with_the_regret_and_plain_runs_are_those_of_simulate():
     assert found.mean_pulls.sum(1) == pytest.approx(found.times)
     assert 0.69 * found.mean_pulls[:, 1] == pytest.approx(found.mean_regret, rel=1e-5)
     assert found.plain_regret == pytest.approx(np.array(klx.simulate(*problem).mean_regret), 1e-5)
-
-
-def first_passage(c, best, second, horizon):
-    """The chance that the best arm's index, with g = c log+(T / 2n), falls below the other mean."""
-    alive, lost = np.ones(1), 0.0
-    for n in range(1, 20_000):
-        alive = np.convolve(alive, [1 - best, best])
-        mean = np.arange(n + 1) / n
-        kl = stats.entropy([mean, 1 - mean], [[second], [1 - second]])
-        is_lost = (mean < second) & (n * kl > c * np.log(horizon / 2 / n))
-        lost, alive = lost + alive[is_lost].sum(), np.where(is_lost, 0, alive)
-        if n * stats.entropy([second, 1 - second], [best, 1 - best]) > 25:
-            return lost
 
 
 @pytest.mark.slow
