@@ -3,8 +3,9 @@
     python experiments/check_rare_runs.py [seeds] [case ...]
 
 The first two true values are a chance of first passage times gap × T, plus the plain mean. The
-others are from importance sampling by a scalar program that shares no code with klx. The case
-`slopes` checks two slopes against exact ones, and `tuning` a tuned constant against first passage.
+others are from importance sampling by scalar programs that share no code with klx; that of the
+third is true_exponential_regret.cc. The case `slopes` checks two slopes against exact ones, and
+`tuning` a tuned constant against first passage.
 """
 
 import functools
@@ -19,7 +20,7 @@ import klx
 CASES = {
     "close": ("bernoulli:0.5,0.45", {"g": "0.574*log+(T/(K*n))"}, 1e9, 800),
     "high": ("bernoulli:0.9,0.8", {"g": "0.45*log+(T/(K*n))"}, 1e7, 120.7),
-    "kl-ucb": ("exponential:10,1", {"policy": "kl-ucb"}, 1e12, 189.9),
+    "kl-ucb": ("exponential:10,1", {"policy": "kl-ucb"}, 1e12, 189.18),
     "kl-ucb+": ("exponential:10,1", {"policy": "kl-ucb+"}, 1e5, 68.07),
 }
 

@@ -21,7 +21,7 @@ from klx._runtime.dispatch import in_float64
 from klx._runtime.driver import lanes_for, over_runs
 from klx._runtime.programs import small_program
 from klx.arms.base import Arms
-from klx.arms.laws import law_of, tiltable
+from klx.arms.laws import Law, law_of, tiltable
 from klx.engines.block import Block
 from klx.engines.leaps.playing import play_watching, result_of
 from klx.engines.loop import Run, choice, play_round, start_runs, state_size
@@ -240,7 +240,7 @@ def leap(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray
 
     A tilt lasts to the end of the stretch that passes its length. The pick changes nothing.
     """
-    law = in_float64(law_of(problem.arms))
+    law = in_float64(cast(Law, law_of(problem.arms)))
     tilted = _Tilted(Environment(law), tilts, *_running_sums(tilts, grains))
     theta, lengths, ranked = jax.device_get(_tilts_of_runs(tilted, problem.key, run_ids))
     problem = problem._replace(run_ids=run_ids, luck=Luck(lengths, theta, 0 * run_ids))
@@ -248,7 +248,7 @@ def leap(problem: Problem, run_ids: np.ndarray, tilts: Tilts, grains: np.ndarray
     counts, totals = (x[..., tilts.place] for x in (leapt.first_pulls, leapt.first_totals))
     theta = tilts.theta[:, :-1]
     logs = theta.T * (totals - counts * law.means[:, None]) - law.cumulant(theta).T * counts
-    ratios, scale = _scaled(np.pad(logs, ((0, 0), (0, 1), (0, 0)))[:, ranked])
+    ratios, scale = map(np.asarray, _scaled(np.pad(logs, ((0, 0), (0, 1), (0, 0)))[:, ranked]))
     regret = np.asarray(result_of(problem, leapt).regret[:, -1])
     return Runs(regret, ratios, scale, weights(grains, ratios, scale))
 
