@@ -13,7 +13,7 @@ from klx._runtime.dispatch import require_host
 from klx.arms import Arms
 from klx.engines.problem import Problem, Times, check_key, checkpoints, run_numbers
 from klx.engines.recorders import Recorder
-from klx.engines.registry import ENGINES, choose_engine, pace_of
+from klx.engines.registry import ENGINES, Thinning, choose_engine, pace_of
 from klx.engines.result import Curve
 from klx.engines.rounds import record_runs
 from klx.environments.base import Account, Environment, as_arms
@@ -149,6 +149,7 @@ def weighted_runs(
     run_ids = np.asarray(run_numbers(runs, 0, len(times) * 24 * (len(arms) + 2)))
     runs, horizon, has_tilt = len(run_ids), int(horizon), can_be_unlucky(arms)
     pace = None if engine == "leaps" else pace_of(policy, arms, horizon, runs * horizon)
+    pace = Thinning.on() if engine == "thinning" else pace
     policy = sized(policy, as_arms(arms), horizon)
     problem = Problem(policy, arms, check_key(key), run_ids, times, horizon, pace=pace)
     is_small = engine != "leaps" and is_small_job(arms, runs * horizon)
