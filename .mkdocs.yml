@@ -16,6 +16,7 @@ nav:
   - index.md
   - Guides:
       - tutorial.md
+      - compare.md
       - variants.md
       - extending.md
       - policies.md

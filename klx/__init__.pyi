@@ -18,6 +18,7 @@ from ._errors import InputError as InputError, PrecisionError as PrecisionError
 from ._estimate import Estimate as Estimate
 from ._pytree import pytree as pytree, setting as setting, static as static
 from .checks.conformance import check_environment as check_environment, check_policy as check_policy
+from .comparison import Comparison as Comparison, compare as compare
 from .engines.exact import exact as exact
 from .engines.leaps import leap as leap
 from .engines.recorders import Recorder as Recorder

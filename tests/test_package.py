@@ -93,7 +93,7 @@ for name in [name for name in sys.modules if name.split(".")[0] == "typer"]:
     del sys.modules[name]
 import jax, jax._src.xla_bridge
 settings = dict(jax.config.values)
-for name in set(klx.__all__) - {"plots", "tables", "sweep", "load"}:
+for name in set(klx.__all__) - {"plots", "tables", "sweep", "load", "compare", "Comparison"}:
     getattr(klx, name)
 assert not {"matplotlib", "xarray", "typer"} & set(sys.modules)
 assert not jax._src.xla_bridge.backends_are_initialized()
