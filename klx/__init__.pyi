@@ -1,5 +1,6 @@
 from . import (
     arms as arms,
+    contrib as contrib,
     empirical as empirical,
     environments as environments,
     exploration as exploration,
