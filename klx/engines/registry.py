@@ -70,6 +70,7 @@ def record_block(
 ) -> Recorded:
     """Play one block by an engine that draws every reward. "rounds" is the fastest that serves.
 
+    It thins only if the problem's pace says so, as thinning gives other runs than the rest do.
     All of the problem may be traced. `policy_axes` is -1 for the policy's numbers that have a last
     axis over the runs.
     """

@@ -22,7 +22,9 @@ class Thinning(Pace):
 
     @classmethod
     def on(cls, platform: str = "") -> "Thinning":
-        return cls(**dataclasses.asdict(pace_for(LEAST_HORIZON, 2, platform) or Pace()))
+        """The sizes of short strides on this platform, with smaller groups, which stay alike."""
+        sizes = dataclasses.asdict(pace_for(LEAST_HORIZON, 2, platform) or Pace())
+        return cls(**sizes | {"groups": 8})
 
 
 def serves(policy: AnyPolicy, arms: Arms | Environment) -> bool:

@@ -26,7 +26,7 @@ from klx.policies.posterior import Thompson, ThompsonState
 from klx.policies.statistics import Statistics
 
 # Bursts, or ordinary rounds, go on until the runs have stood idle for so many of them on average.
-_BURST_PATIENCE, _ROUND_PATIENCE = 1.25, 3
+_BURST_PATIENCE, _ROUND_PATIENCE = 0.6, 3
 # A turn ends early once under this share of its runs can go on.
 _BUSY_SHARE = 0.8
 
