@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator
 from pandas import Series
 
 from klx._errors import InputError
@@ -41,6 +42,13 @@ class _LogTicks(LogFormatterSciNotation):
         text = super().__call__(x, pos)
         low, high = sorted(self.axis.get_view_interval())  # type: ignore[union-attr]
         return f"{x:g}" if text and low > 1e-3 and high < min(100 * low, 1e4) else text
+
+
+class _LogPlaces(LogLocator):
+    def nonsingular(self, vmin: float, vmax: float) -> tuple[float, float]:
+        # Rounding gives a lone point a width, which matplotlib would stretch over the whole axis.
+        is_lone = vmin > 0 and math.isclose(vmin, vmax)
+        return (vmin / 2, vmax * 2) if is_lone else super().nonsingular(vmin, vmax)
 
 
 def panels(
@@ -153,6 +161,7 @@ def log_scale(ax: Axes, which: str) -> None:
     """Make axis "x" or "y" logarithmic. Over a short range, its ticks read 2, not 2 × 10⁰."""
     ax.set(**{f"{which}scale": "log"})
     axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_major_locator(_LogPlaces())
     axis.set_major_formatter(_LogTicks())
     axis.set_minor_formatter(_LogTicks())
 

@@ -155,7 +155,7 @@ class _Drawing:
             self.question.draw(own, ax)
             if self.levels:
                 self._add_bars(ax, own)
-        has_time = "time" in result.dims and result.sizes["time"] > 1
+        has_time = "time" in result.dims
         return [(ax, point, has_time) for ax, point in zip(axes, points, strict=True)]
 
     def against(self, name: str, versus: str | None) -> list[tuple[Axes, Series, bool]]:

@@ -73,6 +73,14 @@ def test_lines_sort_x_and_show_a_lone_point():
     assert lone.get_marker() == "o" and lone.get_markevery() is None
 
 
+def test_a_lone_point_on_a_log_axis_has_room():
+    _, axes = plots.panels(1, 2)
+    for ax in axes:
+        plots.lines([50], {"a": ([1], 0.1), "b": ([2], 0.1)}, log_x=True, ax=ax)
+        low, high = ax.get_xlim()
+        assert 10 < low < 40 and 60 < high < 250
+
+
 def test_a_box_has_the_quartiles():
     box = plots.boxes({"a": result()}).patches[0]
     assert (box.get_x(), box.get_width()) == (25, 50)
