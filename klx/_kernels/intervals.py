@@ -13,8 +13,9 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from klx._kernels.jaxprs import bind, interpret
 from klx._pytree import pytree, static
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
@@ -99,31 +100,16 @@ def _value_of(
 
 
 def _run(program: ClosedJaxpr, values: Sequence[Value], quotient: Quotient | None) -> list[Value]:
-    jaxpr = program.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *values], strict=True))
-
-    def read(variables: Sequence[object]) -> list[Value]:
-        return [x.val if isinstance(x, Literal) else known[x] for x in variables]  # type: ignore[index]
-
-    for step in jaxpr.eqns:
-        known.update(zip(step.outvars, _step(step, read(step.invars), quotient), strict=True))
-    return read(jaxpr.outvars)
+    step = functools.partial(_step, quotient=quotient)
+    return interpret(program, values, lambda x: isinstance(x, Interval), step)
 
 
-def _step(step: JaxprEqn, values: list[Value], quotient: Quotient | None) -> list[Value]:
-    name, primitive, params = step.primitive.name, step.primitive, step.params
-    if not any(isinstance(x, Interval) for x in values) and "call_jaxpr" not in params:
-        results = primitive.bind(*values, **params)
-        return results if primitive.multiple_results else [results]
-    if name == "jit" and params["name"] in _RULES:
-        name = params["name"]
-    elif name in _CALLS:
-        return _run(params[_CALLS[name]], values, quotient)
-
-    def apply(*points: Array) -> Array:
-        result = primitive.bind(*points, **params)
-        return result[0] if primitive.multiple_results else result
-
+def _step(step: JaxprEqn, values: list[Value], quotient: Quotient | None) -> list[Value] | None:
+    name = step.primitive.name
+    if name == "jit" and step.params["name"] in _RULES:
+        name = step.params["name"]
+    elif name in ("jit", "custom_vmap_call"):
+        return None
     if name == "scan":
         return _scan(step, values)
     if name == "div" and quotient and values[0] is quotient[0] and values[1] is quotient[1]:
@@ -136,7 +122,7 @@ def _step(step: JaxprEqn, values: list[Value], quotient: Quotient | None) -> lis
     # Whole numbers wrap round and have no NaN, so they may only be compared, moved and converted.
     if made.kind != "f" and name not in (*_WHOLE, *(_LOGIC if made.kind == "b" else ())):
         raise _NoRuleError(f"{name} of whole numbers")
-    bounds = _RULES[name](apply, *values)
+    bounds = _RULES[name](lambda *points: bind(step, *points)[0], *values)
     if name in _EXACT:
         return [bounds]
     share = jnp.finfo(made).eps * (_SOLVER_ROUNDINGS if name.startswith("klx.") else _ROUNDINGS)
@@ -304,9 +290,6 @@ def _divergence(apply: _Apply, *values: Value) -> Interval:
     return Interval(jnp.where((p.low <= q.high) & (q.low <= p.high), 0, low), high)
 
 
-# The steps that call another traced function, and the setting that holds it.
-_CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"}
-_CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
 _MOVES = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "concatenate", "stack")
 _EXTREMES = ("max", "min", "reduce_max", "reduce_min", "clamp")
 _LOGIC = ("and", "or", "reduce_and", "reduce_or", "not")

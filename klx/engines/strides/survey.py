@@ -13,8 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from klx._kernels.intervals import Interval
+from klx._kernels.jaxprs import vmap_last
 from klx._kernels.lanes import one_hot, pick, settled
 from klx._kernels.over_arms import argmax_by_word, largest
+from klx._numerics import Sum
 from klx.engines import one_solve
 from klx.engines.block import Block
 from klx.engines.boxes import Box, certify_box, reads_variance
@@ -123,15 +125,22 @@ class ByBox(Runs):
     def _each(self, function: Callable[..., _Value], now: Counts, *more: object) -> _Value:
         """`function(policy, statistics, *more)` in each lane."""
 
-        def of_run(policy: IndexPolicy, *run: Array) -> _Value:
-            _, _, t, pulls, sums, squares, *more = run
+        def of_run(
+            policy: IndexPolicy,
+            t: Array,
+            pulls: Array,
+            sums: Sum,
+            squares: Squares | None,
+            *more: object,
+        ) -> _Value:
             # Rewards of 0 or 1 are their own squares, and no other index here reads the variance.
             squares = squares or Squares(jnp.zeros(self.arms), sums)
-            t = now.t if t is None else t
             return function(policy, Statistics(t, self.block.horizon, pulls, sums, *squares), *more)
 
-        t = now.t if now.t.ndim else None
-        return self.block.each(of_run, t, now.pulls, now.sums, now.squares, *more)
+        axes = self.block.policy_axes, -1 if now.t.ndim else None, *[-1] * (3 + len(more))
+        return vmap_last(of_run, *axes)(
+            self.block.policy, now.t, now.pulls, now.sums, now.squares, *more
+        )
 
 
 Striding = ByFloor | ByBox
