@@ -24,7 +24,7 @@ from klx.policies.indexed import IndexPolicy
 from klx.policies.statistics import Statistics
 
 # A box is sized to use up this share of the lead.
-_SHARE = 0.8
+_SHARE = 0.85
 # What an index policy must not override, if it is to be a function of `Statistics` and no more.
 _STOCK = ("init", "seeded", "select", "update", "_observe", "_empty", "_as_counted")
 _STOCK_CHOICE = ("select_with_state", "_has_prior", "_first_pull", "_tie_word")

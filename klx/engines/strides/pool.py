@@ -88,6 +88,7 @@ def stride_until(
 
     def cycle(group: Striding, places: Array, striders: _Striders) -> _Striders:
         now, reach = striders
+        now = group.single_rounds(now, stop)
         chosen, certify = group.survey(now)
         arm, ok = jnp.maximum(chosen, 0), now.ok & ((chosen >= 0) | (now.t == stop))
         kept = now.pulls.astype(float), now.sums, now.squares

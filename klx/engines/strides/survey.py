@@ -16,7 +16,7 @@ from klx._kernels.intervals import Interval
 from klx._kernels.jaxprs import vmap_last
 from klx._kernels.lanes import one_hot, pick, settled
 from klx._kernels.over_arms import argmax_by_word, largest
-from klx._numerics import Sum
+from klx._numerics import Sum, select
 from klx.engines import one_solve
 from klx.engines.block import Block
 from klx.engines.boxes import Box, certify_box, reads_variance
@@ -27,7 +27,9 @@ from klx.policies.statistics import Statistics
 
 _Value = TypeVar("_Value")
 # How far below the leader's sum a box's floor lies: see `certify_box`.
-_DEPTH = 1 / 8
+_DEPTH = 1 / 4
+# A box costs several rounds, and a rival seldom leads for more than one or two.
+_SINGLE_ROUNDS = 2
 
 
 class Survey(NamedTuple):
@@ -48,6 +50,9 @@ class ByFloor(one_solve.Indexed):
 
     def first_reach(self) -> Array:
         return jnp.full(self.block.lanes, jnp.inf)
+
+    def single_rounds(self, now: Counts, stop: Array) -> Counts:
+        return now
 
     def survey(self, now: Counts) -> Survey:
         family, totals, n = self.policy.family, now.sums.total, now.pulls.astype(float)
@@ -116,6 +121,14 @@ class ByBox(Runs):
     def rounds_until(self, now: Counts, stop: Array) -> Counts:
         """Play all the lanes, whose clocks agree, until `stop`."""
         return lax.while_loop(lambda x: x.t < stop, lambda x: self.pull(x, self._choose(x))[0], now)
+
+    def single_rounds(self, now: Counts, stop: Array) -> Counts:
+        """Play the rounds that come before each survey, in the lanes that are short of `stop`."""
+
+        def one(_: Array, now: Counts) -> Counts:
+            return select(now.t < stop, self.pull(now, self._choose(now))[0], now)
+
+        return lax.fori_loop(0, _SINGLE_ROUNDS, one, now)
 
     def _choose(self, now: Counts) -> Array:
         scores = self._each(lambda policy, state: policy._scores(state, None), now)
