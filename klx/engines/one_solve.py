@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from klx._checks import no_gradient
 from klx._kernels.intervals import Interval, Value
+from klx._kernels.jaxprs import vmap_last
 from klx._kernels.lanes import any_lane, settled
 from klx._kernels.over_arms import argmax_by_word
 from klx.arms import Arms
@@ -68,12 +69,10 @@ class Indexed(Runs):
         """`function(g, t, n)`, computed once for the lanes and arms that share its arguments."""
         n = n if self.by_arm else jax.tree.map(lambda _: jnp.ones(()), n)
         t_rank, n_rank = (jax.tree.leaves(x)[0].ndim for x in (t, n))
-        if t_rank or self.block.policy_axes is not None:
-            axes = self.block.policy_axes, 0 if t_rank else None, 0 if n_rank else None
-            function = jax.vmap(function, axes)
-        if n_rank == 2:
-            function = jax.vmap(function, (None, None, 0))
-        return no_gradient(function(self.policy.g, t, n))
+        axes = self.block.policy_axes, -1 if t_rank else None, -1 if n_rank else None
+        return no_gradient(
+            (vmap_last(function, *axes) if any(axes) else function)(self.policy.g, t, n)
+        )
 
 
 class _Cache(NamedTuple):

@@ -1,8 +1,6 @@
 """The least and greatest values of any g while t and n range over intervals."""
 
-import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
 
 from klx._capabilities import offered
@@ -11,17 +9,11 @@ from klx.exploration.calling import Exploration, evaluate
 
 
 def range_of(g: Exploration, t: Interval, n: Value, T: ArrayLike, K: ArrayLike) -> Interval:
-    """Bound max(g, 0), entry by entry. Both ends are NaN where g may be NaN or divide by 0."""
+    """Bound max(g, 0) at each entry of n. Both ends are NaN where g may be NaN or divide by 0."""
     if value_range := offered(g, "value_range"):
         low, high = value_range(t, ends_of(n), jnp.asarray(T, float), jnp.asarray(K, float))
         return Interval(jnp.asarray(low, float), jnp.asarray(high, float))
-    leaves, structure = jax.tree.flatten((t, n))
-
-    @jnp.vectorize
-    def at(*leaves: Array) -> tuple[Array, ...]:
-        return (*enclose(evaluate, g, *structure.unflatten(leaves), T, K),)
-
-    return Interval(*at(*leaves))
+    return enclose(evaluate, g, t, n, T, K)
 
 
 def why_unbounded(g: Exploration) -> str:

@@ -204,7 +204,10 @@ class _Bounds:
         )
 
 
-_range_of = jax.jit(range_of, compiler_options=compiler_options("cpu", brief=True))
+_range_of = jax.jit(
+    jax.vmap(range_of, (None, 0, 0, None, None)),
+    compiler_options=compiler_options("cpu", brief=True),
+)
 
 
 @functools.partial(jax.jit, compiler_options=compiler_options("cpu", brief=True))

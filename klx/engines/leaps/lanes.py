@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from klx._checks import Floats
 from klx._kernels.intervals import Interval
+from klx._kernels.jaxprs import vmap_last
 from klx._kernels.lanes import one_hot, settled
 from klx._kernels.sampling import SPARE
 from klx._numerics import Sum, select
@@ -232,7 +233,9 @@ def _choose_window(policy: IndexPolicy, course: Course, lanes: Lanes, arm: Array
         def of_run(pulls: Array, totals: Array, *run: Array) -> Box:
             return box_for(policy, course.arms, statistics_of(pulls, totals, course.horizon), *run)
 
-        box = jax.vmap(of_run, -1)(lanes.pulls, lanes.totals, jnp.maximum(arm, 0), reach, longest)
+        box = vmap_last(of_run, *[-1] * 5)(
+            lanes.pulls, lanes.totals, jnp.maximum(arm, 0), reach, longest
+        )
         floor = settled(jnp.where(lanes.pulls.min(0) > 0, jnp.maximum(box.floor, 0), jnp.inf))
         zeros = zeros_to_lose(n, pick_own(lanes.totals, one_hot(arm, len(lanes.pulls))), floor)
         reserve = jnp.where(floor > 0, jnp.fmax(jnp.floor(zeros / 8), 0), 0)
@@ -276,8 +279,8 @@ def certify(
     """Certify the arm for the present choice and the `window` choices after it."""
     t, leads = pulls.sum(axis=0), one_hot(arm, len(pulls))
     most = jnp.where(leads, pulls + window, pulls)
-    times = Interval(t[None], (t + window)[None])
-    g = range_of(policy.g, times, Interval(pulls, most), horizon, len(pulls))
+    box = Interval(t, t + window), Interval(pulls, most)
+    g = vmap_last(lambda t, n: range_of(policy.g, t, n, horizon, len(pulls)), -1, -1)(*box)
     means = totals / pulls
     bounds = settled(policy.family.upper(means, jnp.where(leads, g.low, g.high) / most))
     rival = jnp.where(leads, 0, bounds).max(axis=0)

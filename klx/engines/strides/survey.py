@@ -73,10 +73,10 @@ class ByFloor(one_solve.Indexed):
             longest = jnp.minimum(reach, longest)
             window = settled(jnp.where(window < longest, jnp.maximum(window, 1), longest))
 
-            high = self.g_range(now.t, window, n).high
+            high = settled(self.g_range(now.t, window, n).high)
             growth = jnp.where(high <= g, 0, (high - g) / g)
             rival = of_rivals(jnp.where(growth <= 1, scores + slopes * growth, jnp.inf))
-            low = self.g_range(now.t, window, Interval(pulls, pulls + window)).low
+            low = settled(self.g_range(now.t, window, Interval(pulls, pulls + window)).low)
             loss = 1 - jnp.where(low >= own_g, 1, low / own_g) * pulls / (pulls + window)
             own = jnp.where(own_g < jnp.inf, score - slope * loss * (1 + loss), jnp.nan)
 
