@@ -87,7 +87,7 @@ def with_rule(name: str) -> Callable[[_Function], _Function]:
 
 
 def ends_of(x: Value) -> Interval:
-    return x if isinstance(x, Interval) else Interval(x, x)
+    return x if isinstance(x, Interval) else Interval(*[jnp.asarray(x)] * 2)
 
 
 def _value_of(

@@ -18,7 +18,9 @@ LEAVES = ["t", "n", "t", "n", "(t - 9)", "(5 - n)", "K", "0", "0.5", "3", "(-2)"
 
 def bounds(text, t, n):
     with jax.enable_x64():
-        return np.array(range_of(klx.formula(text), Interval(*t), Interval(*n), 100.0, 2.0))
+        return np.array(
+            range_of(klx.formula(text), *(Interval(*jnp.array(x)) for x in (t, n)), 100.0, 2.0)
+        )
 
 
 def test_every_operation_of_the_parser_has_a_rule():
