@@ -63,10 +63,10 @@ class Graph:
         if self.matrix is not None:
             return jnp.asarray(self.matrix)[arm] | (every == arm)
         if self.kind == "line":
-            return abs(every - for_each_arm(arm, arms)) <= 1
+            return jnp.abs(every - for_each_arm(arm, arms)) <= 1
         columns = arms // (self.rows or 1)
         row, column = (for_each_arm(x, arms) for x in jnp.divmod(arm, columns))
-        return (every // columns == row) | (every % columns == column)
+        return (row == every // columns) | (column == every % columns)
 
     def degree(self, arms: int) -> Array | int:
         """Count the neighbours of the arm that has most."""

@@ -1,6 +1,5 @@
 """Information-directed sampling, for Bernoulli arms with uniform priors on their means."""
 
-import dataclasses
 import math
 from typing import NamedTuple, final
 
@@ -24,6 +23,11 @@ class Posterior(NamedTuple):
 
     statistics: Statistics
     logs: Array  # (arms, points)
+
+
+def points_for(horizon: int) -> int:
+    """Give a grid's size at which a step is below the spread that the horizon's rewards leave."""
+    return 128 * math.ceil(max(horizon, 1) ** 0.5 / 32)
 
 
 def grid(points: int) -> np.ndarray:
@@ -74,7 +78,7 @@ class IDS(Policy):
     points: int | None = static(default=None)
 
     def for_horizon(self, horizon: int) -> "IDS":
-        return dataclasses.replace(self, points=128 * math.ceil(max(horizon, 1) ** 0.5 / 32))
+        return IDS(points_for(horizon))
 
     def check(self, arms: Arms, horizon: int) -> None:
         law = arms.until(len(arms)).arms_at(0) if isinstance(arms, Environment) else arms
@@ -86,7 +90,7 @@ class IDS(Policy):
 
     def init(self, arms: int, horizon: ArrayLike) -> Posterior:
         statistics = Statistics.empty(arms, horizon)
-        x = grid(self.points or self.for_horizon(int(horizon)).points)
+        x = grid(self.points or points_for(np.asarray(horizon).item()))
         return Posterior(statistics, jnp.tile(np.log(x * (1 - x)) / 2, (arms, 1)))
 
     @jax.jit

@@ -37,7 +37,7 @@ class CVaR(Discrete):
         alpha: The share of an arm's rewards, the worst, whose mean is its CVaR.
     """
 
-    alpha: Array = setting(default=1.0, low=0, high=1, open_low=True, what="the level of CVaR")
+    alpha: ArrayLike = setting(default=1.0, low=0, high=1, open_low=True, what="the level of CVaR")
     regret_name = "CVaR regret"
 
     @property
@@ -55,7 +55,7 @@ class CVaR(Discrete):
         kl = klx.empirical.kinf(capped, self.probabilities, 1 - self.alpha * wanted[..., 0])
         gaps, least = best - self.arm_values, np.min(np.asarray(kl), 0, initial=np.inf)
         constant = (gaps / np.where(gaps > 1e-12 * np.ptp(self.values), least, np.inf)).sum()
-        return Bound("CVaR", constant, "assuming no structure among the arms")
+        return Bound("CVaR", float(constant), "assuming no structure among the arms")
 
 
 def cvar(arms: Arms, alpha: ArrayLike) -> CVaR:
@@ -91,8 +91,8 @@ class Tally(NamedTuple):
 class MCVTS(Policy):
     """What `m_cvts` returns."""
 
-    alpha: Array | None = setting(low=0, high=1, open_low=True)
-    values: Array | None = setting(many=True)
+    alpha: ArrayLike | None = setting(low=0, high=1, open_low=True)
+    values: ArrayLike | None = setting(many=True)
 
     def suited_to(self, arms: Arms) -> "MCVTS":
         law = arms.until(len(arms)).arms_at(0) if isinstance(arms, Environment) else arms

@@ -291,8 +291,9 @@ class Wrapper(Policy):
         return (own or super().select_with_state)(state, key)
 
     def for_horizon(self, horizon: int) -> Policy:
-        inner = (own := method_of(self.policy, "for_horizon")) and own(horizon)
-        return self if not own or inner is self.policy else dataclasses.replace(self, policy=inner)
+        own = method_of(self.policy, "for_horizon")
+        inner = own(horizon) if own else self.policy
+        return self if inner is self.policy else dataclasses.replace(self, policy=inner)
 
     def update(self, state: Any, arm: ArrayLike, reward: ArrayLike) -> Any:
         return self.policy.update(state, arm, reward)

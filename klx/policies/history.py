@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from klx._checks import is_traced
+from klx._checks import is_traced, whole_number
 from klx._errors import InputError
 from klx._kernels import ring
 from klx._kernels.over_arms import add_to_arm, entry, once, spread
@@ -54,7 +54,8 @@ class History:
                 "a History needs a horizon that is not traced: play policy.for_horizon(horizon), "
                 "which must keep it in a static field for init"
             )
-        pulls, horizon = live.first_counts(arms, int(horizon))[0], int(horizon)
+        horizon = whole_number(horizon, "the horizon", 0, 2**31 - 1)
+        pulls = live.first_counts(arms, horizon)[0]
         require_room(2 * arms * (horizon + 1), f"a history of {horizon:,} rounds on {arms:,} arms")
         return cls(pulls, Sum.zeros((arms,)), Sum.zeros((arms * (horizon + 1),)))
 

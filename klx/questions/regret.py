@@ -272,12 +272,12 @@ class Regret(Question):
             apart and len(cells) > 1
         )
         lines += _on_rare_runs(result, cells[(cells.problem == "") & (cells.engine != "exact")])
-        notes = result.get("bound_note", NO_STRUCTURE)
+        notes = np.ravel(result.get("bound_note", NO_STRUCTURE))
         if "rank" not in cells and (bound := _lower_bound(result)):
             line = "{name} lower bound, as T grows: {constant:.4g} log T = {regret:.4g}"
-            lines.append(f"{line.format(**bound)}, {np.ravel(notes)[0]}")
+            lines.append(f"{line.format(**bound)}, {notes[0]}")
         if "bound_note" in result:
-            reasons = np.ravel(notes.where(result.bound_name == "", ""))
+            reasons = notes[np.ravel(result.bound_name) == ""]
             lines += [f"No lower bound is given, as {x}." for x in dict.fromkeys(reasons) if x]
         return lines
 

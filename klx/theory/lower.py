@@ -133,7 +133,7 @@ def _without_structure(arms: Arms, plays: int) -> Bound | None:
     if law.natural_family is not None and arms.family is not None:
         name = "Anantharam-Varaiya-Walrand" if plays > 1 else "Lai-Robbins"
         constant = _for_plays(arms.family, law.means, np.sort(law.means)[-plays])
-        return Bound(name, constant, NO_STRUCTURE)
+        return Bound(name, float(constant), NO_STRUCTURE)
     if plays > 1 or not (isinstance(law, Gaussian) or np.isfinite(law.support).all()):
         return None
     solve = burnetas_katehakis if isinstance(law, Beta) else jax.jit(burnetas_katehakis)
