@@ -86,7 +86,7 @@ def tuning(horizon: int = 10**6) -> None:
         return regret[regret < starved / 2].mean()
 
     arms, key, starved = klx.arms.Bernoulli([0.5, 0.45]), jax.random.key(0), 0.05 * horizon
-    sizes = {"runs": 128, "steps": 40, "test_runs": 256, "worst": False}
+    sizes = {"runs": 128, "steps": 120, "test_runs": 256, "worst": False}
     tuned = float(klx.tune(with_c(0.574), arms, key, horizon, **sizes).g.constants["c"])
     constants, knots = np.r_[tuned, 0.574, np.linspace(0.5, 1.1, 25)], [0.5, 0.8, 1.1]
     truth = np.interp(constants, knots, [usual_regret(c) for c in knots])
