@@ -20,6 +20,10 @@ NAMES = (
     "cascades",
     "best-arm",
     "fragility",
+    "unimodal",
+    "duels",
+    "information",
+    "cvar",
 )
 
 

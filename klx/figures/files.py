@@ -6,14 +6,14 @@ import pandas as pd
 
 from klx._errors import InputError
 from klx._files import write_atomically
-from klx.figures import best_arm, concepts, other_papers, talk_2011, talk_2017
+from klx.figures import best_arm, concepts, contributed, other_papers, talk_2011, talk_2017
 from klx.plots import save
 
 FORMAT = 1
 SUFFIXES = (".csv", ".png", ".pdf")
 FIGURES = {
     name: definition
-    for module in (concepts, talk_2011, talk_2017, other_papers, best_arm)
+    for module in (concepts, talk_2011, talk_2017, other_papers, best_arm, contributed)
     for name, definition in module.FIGURES.items()
 }
 
