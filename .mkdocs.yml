@@ -37,6 +37,7 @@ nav:
       - bounded-rewards.md
       - theory.md
       - mdp.md
+      - contrib.md
   - Reference:
       - command-line.md
       - api.md

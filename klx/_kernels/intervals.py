@@ -95,7 +95,7 @@ def _value_of(
 ) -> Value:
     leaves, structure = jax.tree.flatten(arguments, lambda x: isinstance(x, Interval))
     lows = [ends_of(leaf).low for leaf in leaves]
-    program = jax.make_jaxpr(lambda x: function(*structure.unflatten(x)))(lows)
+    program = jax.make_jaxpr(lambda x: function(*jax.tree.unflatten(structure, x)))(lows)
     return _run(program, leaves, quotient)[0]
 
 
@@ -305,9 +305,9 @@ _WHOLE: dict[str, Callable[..., Interval]] = {
 }
 _EXACT: dict[str, Callable[..., Interval]] = {
     **_WHOLE,
+    "abs": _even,
     **dict.fromkeys((*_LOGIC, "floor", "ceil", "round", "sign", "convert_element_type"), _rising),
     **dict.fromkeys(("neg", "not"), _monotone(-1)),
-    "abs": _even,
 }
 _RISING = ("log", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "tanh", "logistic", "erf")
 _RULES: dict[str, Callable[..., Interval]] = {

@@ -84,9 +84,11 @@ def vmap_last(function: Callable[..., _Value], *axes: int | None) -> Callable[..
             )
 
         first = (x.array[..., 0] if isinstance(x, _InLanes) else x for x in values)
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(first))
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(
+            *jax.tree.unflatten(structure, first)
+        )
         results = interpret(program, values, lambda x: isinstance(x, _InLanes), step)
         made = (with_lanes(x, y.shape) for x, y in zip(results, program.out_avals, strict=True))  # type: ignore[attr-defined]
-        return jax.tree.structure(shapes).unflatten(made)
+        return jax.tree.unflatten(jax.tree.structure(shapes), made)
 
     return mapped

@@ -55,7 +55,8 @@ class _Anywhere(Statistics):
         if not (given := vars(self).get("given")):
             return super()._divergence(family)
         # It is monotone in the leader's mean, and a box of its two arguments would be far wider.
-        return jnp.where(given.either, *(end._divergence(family) for end in given.ends))
+        first, last = (end._divergence(family) for end in given.ends)
+        return jnp.where(given.either, first, last)
 
 
 def _indices(policy: IndexPolicy, state: Statistics, given: _Given | None = None) -> Array:
@@ -127,7 +128,7 @@ def _bounds(
     times = Interval(state.t, state.t + window.astype(state.t.dtype))
     pulls = Interval(state.pulls, state.pulls + more.astype(state.pulls.dtype))
     unknown = Interval(n * jnp.nan, n * jnp.nan)
-    sums = jax.tree.structure(state.sums).unflatten([totals, unknown])
+    sums = jax.tree.unflatten(jax.tree.structure(state.sums), [totals, unknown])
     ends = (Sum(jnp.where(leads, end * n, total), state.sums.error) for end in means)
     states = tuple(dataclasses.replace(state, sums=end) for end in ends)
     given = _Given(counts, means, variances, states, Interval(jnp.array(False), jnp.array(True)))

@@ -152,7 +152,7 @@ def steps_per_run(policy: IndexPolicy, arms: Law, horizon: int) -> tuple[float, 
         assumed = 2 * np.asarray(model.family.variance_at(middle), float)
         variance = np.asarray(arms.natural_family.variance_at(middle), float)
         if model is policy:
-            n, window = _rival_pulls(g, t, (best - rivals) ** 2, assumed), 0.0
+            n, window = _rival_pulls(g, t, (best - rivals) ** 2, assumed), np.zeros(())
         else:
             n, window = map(np.asarray, _try_boxes(*in_float64((policy, arms)), t[:, 0]))
         own = np.maximum(t - n.sum(axis=1, keepdims=True), t / len(arms))

@@ -96,9 +96,9 @@ def stride_until(
         row = places % max(pace.table_runs, 1) * runs.arms + arm
         rewards = Row(table, row, leader) if table else Burst(group, arm, leader, pace.burst)
         box = certify(rewards.range, reach, jnp.minimum(left(now), longest))
-        taken, *after = rewards.stride(box)
+        taken, sums, squares = rewards.stride(box)
         taken, leads = taken.astype(jnp.int32), one_hot(arm, runs.arms)
-        sums, squares = select(leads, after, [now.sums, now.squares])
+        sums, squares = select(leads, (sums, squares), (now.sums, now.squares))
         sums = Sum(sums.total, now.sums.error) if runs.is_binary else sums
         pulls = now.pulls + jnp.where(leads, taken, 0)
         return _Striders(Counts(now.t + taken, pulls, sums, ok, squares), box.reach)

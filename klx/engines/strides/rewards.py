@@ -68,7 +68,7 @@ class Burst:
         for place, reward in enumerate(self.rewards):
             sums = sums.add(reward, where=place < taken)
             squares = squares and squares.add(reward, where=place < taken)
-        return taken, *jax.tree.map(settled, (sums, squares))
+        return taken, jax.tree.map(settled, sums), jax.tree.map(settled, squares)
 
 
 class Table(NamedTuple):

@@ -6,6 +6,7 @@ which bounds the leader from below when its radius shrinks by the share h. Any o
 bounded over a box.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -112,7 +113,7 @@ class ByBox(Runs):
         def certify(rewards: Interval, reach: Array, longest: Array) -> Box:
             rewards = Interval(*(jnp.broadcast_to(end, arm.shape) for end in rewards))
             given = arm, rewards, pick(reach, arm), jnp.maximum(longest - 1, 1)
-            box = self._each(lambda *run: certify_box(*run, _DEPTH), now, *given)
+            box = self._each(functools.partial(certify_box, depth=_DEPTH), now, *given)
             reach = jnp.where(one_hot(arm, self.arms), settled(box.reach), reach)
             return Box(settled(jnp.minimum(box.window + 1, longest)), settled(box.floor), reach)
 
