@@ -49,9 +49,7 @@ def default_platform() -> str:
     return chosen if isinstance(chosen, str) else chosen.platform
 
 
-def compiler_options(
-    platform: str, effort: Effort = Effort.FULL, brief: bool = False
-) -> dict[str, str | int] | None:
+def compiler_options(platform: str, effort: Effort = Effort.FULL) -> dict[str, str | int] | None:
     """What a host-side driver gives `jax.jit`. Options cannot be set from inside another `jit`."""
     if platform == "gpu":
         # Else the host reads a loop's condition back after every step. The user's own flag wins.
@@ -59,7 +57,6 @@ def compiler_options(
         return None if is_set else {COMMAND_BUFFER: "FUSION,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION"}
     if platform != "cpu":
         return None
-    effort = Effort.LEAST if brief else effort
     cheaply = _CHEAPLY | {"xla_backend_optimization_level": effort.value}
     # A block's operations take microseconds: shared between cores, they are slower than on one.
     return {

@@ -18,7 +18,8 @@ from scipy import special
 from klx._checks import whole_number
 from klx._errors import InputError
 from klx._kernels.intervals import Interval
-from klx._runtime.dispatch import compiler_options, host_device, in_float64, require_host
+from klx._runtime.dispatch import Effort, host_device, in_float64, require_host
+from klx._runtime.programs import Program
 from klx.arms import Arms
 from klx.arms.base import has_own_gaps
 from klx.arms.laws import Bernoulli, Law, law_of
@@ -204,13 +205,10 @@ class _Bounds:
         )
 
 
-_range_of = jax.jit(
-    jax.vmap(range_of, (None, 0, 0, None, None)),
-    compiler_options=compiler_options("cpu", brief=True),
-)
+_range_of = Program(jax.vmap(range_of, (None, 0, 0, None, None)), Effort.LEAST)
 
 
-@functools.partial(jax.jit, compiler_options=compiler_options("cpu", brief=True))
+@functools.partial(Program, effort=Effort.LEAST)
 def _try_boxes(policy: IndexPolicy, arms: Law, times: Array) -> tuple[Array, Array]:
     """Where every arm has paid its mean, give the rivals' pulls at each time, the worst first.
 
