@@ -242,6 +242,16 @@ def test_simulate_a_trace_a_mean_and_a_sweep_play_the_same_runs():
     np.testing.assert_allclose(mean.plain_regret[-1], out.mean_regret[-1], rtol=1e-5)
 
 
+@pytest.mark.long
+def test_cells_that_are_played_side_by_side_are_those_of_simulate(float64):
+    spec = {"arms": "bernoulli:0.8,m", "policy": "thompson:prior=0.5,2", "grid": {"m": [0.5, 0.7]}}
+    swept = klx.sweep({**spec, "runs": 32, "horizon": LONG})
+    policy = policies.thompson(prior=(0.5, 2))
+    for mean in 0.5, 0.7:
+        out = klx.simulate(policy, arms.Bernoulli([0.8, mean]), KEY, LONG, 32)
+        np.testing.assert_allclose(swept.plain_regret.sel(m=mean).squeeze(), out.mean_regret, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("policy", "problem"),
     [
