@@ -1,4 +1,4 @@
-"""Time each step of a whole `klx compare`, by the wall clock and in CPU time, and print its summary.
+"""Time each step of a whole `klx compare`, by the clock and in CPU time, and print its summary.
 
 With a folder as its argument, it saves the report there. `verdicts.png` is the manual's picture.
 """

@@ -28,7 +28,7 @@ from klx.policies.base import AnyPolicy
 from klx.questions.versus import judged, ratios
 from klx.sensitivity.parameters import find_g, role_in
 from klx.sensitivity.worst import LONG_HORIZON, MOST_COST, Sampler, cost_of, instances_like, search
-from klx.specs.recipes import Reader, Recipe
+from klx.specs.recipes import Origin, Reader, Recipe
 from klx.specs.syntax import count, listed
 from klx.specs.wrappers import scaled
 from klx.studies.plan import batched
@@ -47,6 +47,7 @@ _RUNS, _MAP_RUNS, _TUNING_RUNS = (1024, 256), (1024, 128), (160, 64)
 _SEARCH_COST, _SEARCH_RUNS = 2 * 10**7, (64, 65_536)
 # A sweep of so many pairs of arms is a small job, and shares its programs with the suite's.
 _PAIRS_IN_A_SWEEP = 8
+_TIMES = "; g_scale="
 
 
 class _Sweep(NamedTuple):
@@ -202,7 +203,7 @@ def compare(
     matches = []
     for place, rival in enumerate(rivals, 1):
         prefix = folder and folder / "sweeps" / f"rival-{place}"
-        players = {name: source, rival: rivals[rival]}
+        players = {name: source, rival: _unscaled(rivals[rival], family, instances)}
         matches.append(_Match(players, family, seed, runs, prefix, overwrite))
     plans = [match.plan(instances, asked or HORIZONS, bool(asked)) for match in matches]
     for match, plan in zip(matches, plans, strict=True):
@@ -254,6 +255,19 @@ def _named(entries: object, what: str, most: int) -> dict[str, object]:
 
 def _arms(source: object) -> Arms | Environment:
     return Reader().arms(source).build({})
+
+
+def _has_g(policy: AnyPolicy) -> bool:
+    return find_g(policy) is not None and role_in(policy) != "index"
+
+
+def _unscaled(rival: object, family: object, instances: Mapping[str, object]) -> object:
+    """Scale a built-in rival's g by 1, so that it shares its programs with its fair form."""
+    recipe = Reader().policy(rival, family)
+    if recipe.origin == Origin.CODE or "g_scale" in str(rival):
+        return rival
+    built = recipe.build({}, _arms(next(iter(instances.values()))))
+    return f"{rival}{_TIMES}1" if _has_g(built) else rival
 
 
 def _study(spec: Mapping[str, object]) -> Study:
@@ -316,8 +330,9 @@ def _fair(
     """Tune a constant on the rival's g where the policy wins, and play the suite against that."""
     (name, source), (rival, theirs) = match.players.items()
     built = match.built(_arms(next(iter(plan[0].arms.values()))))[1]
-    if find_g(built) is None or role_in(built) == "index":
+    if not _has_g(built):
         return None
+    theirs = theirs.removesuffix(f"{_TIMES}1") if isinstance(theirs, str) else theirs
     is_text = isinstance(theirs, str) and "g_scale" not in theirs
 
     # To keep this cheap, it takes the first sweep's wins that have the fewest arms.
@@ -329,14 +344,14 @@ def _fair(
     sweep, won = next((x, own) for x, own in parts if len(own))
     horizons = sorted(set(won.horizon))[: 1 if sweep.horizons[0] >= LONG_HORIZON else None]
     sweep = _Sweep({key: sweep.arms[key] for key in won.instance}, horizons, sweep.engine)
-    tunable = f"{theirs}; g_scale=g_scale" if is_text else lambda g_scale: scaled(built, g_scale)
+    tunable = f"{theirs}{_TIMES}g_scale" if is_text else lambda g_scale: scaled(built, g_scale)
     changes = {"policy": {rival: tunable}, "seed": match.seed ^ 1, "grid": {"g_scale": SCALES}}
     spec = match.spec(sweep, match.fewer_runs(sweep, _TUNING_RUNS)) | changes
     tried = match.play("scales", [spec], lambda done, _: report(done, 4))
     tried = tried.merge(won[["instance", "horizon"]])
     scale = float(np.log(tried.regret.clip(lower=1e-9)).groupby(tried.g_scale).mean().idxmin())
 
-    fair = f"{theirs}; g_scale={scale:g}" if is_text else scaled(built, scale)
+    fair = f"{theirs}{_TIMES}{scale:g}" if is_text else scaled(built, scale)
     match = dataclasses.replace(match, players={name: source, f"{rival} with g × {scale:g}": fair})
     found = match.play("fair", match.specs(plan), lambda done, of: report(1 + 3 * done / of, 4))
     return _in_order(found, match.names, list(sizes)).assign(rival=rival, scale=scale)

@@ -149,9 +149,10 @@ class Comparison:
         """
         found = {"verdicts": self._draw_verdicts()}
         if len(self.map):
-            panels = ["versus"] * (self.map.versus.nunique() > 1) + ["horizon"]
+            cells = self.map.rename(columns={"horizon": "T"})
+            panels = ["versus"] * (cells.versus.nunique() > 1) + ["T"]
             names = {"xlabel": "best mean", "ylabel": "gap", "title": self.policy}
-            found["map"] = klx.plots.ratio_map(self.map, "best_mean", "gap", panels=panels, **names)
+            found["map"] = klx.plots.ratio_map(cells, "best_mean", "gap", panels=panels, **names)
         return found
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -231,10 +232,10 @@ class Comparison:
             canvas.log_scale(ax, "x")
             canvas.log_scale(ax, "y")
             ylabel = "regret over the rival's" if ax in axes[:, 0] else None
-            style.label(ax, "horizon", ylabel, f"against {lines.versus.iloc[0]}")
+            style.label(ax, "horizon T", ylabel, f"against {lines.versus.iloc[0]}")
         named = {line.get_label(): line for ax in axes.flat for line in style.named_lines(ax)}
         tie = Line2D([], [], color=style.GREY, marker="o", markerfacecolor="white", linestyle="")
-        tie.set(label="hollow: a tie", markersize=4.5)
+        tie.set(label="a tie (bars: ± 2 errors)", markersize=4.5)
         style.legend_below(figure, [*named.values(), tie], 5)
         style.write(figure.suptitle("", fontsize=style.FONT_SIZE + 1), self.policy, 70)
         return figure
@@ -294,22 +295,25 @@ def _score(lines: DataFrame) -> str:
     return _listed(f"{n or 'no'} {word if n == 1 else plural[word]}" for word, n in counts.items())
 
 
-def _trend(lines: DataFrame) -> str:
-    """Say at which horizons wins outnumber losses, and losses wins, if it is not so at all alike.
+def _span(horizons: Iterable[int]) -> str:
+    ordered = [f"{x:,}" for x in sorted(set(horizons))]
+    return " to ".join(ordered[:1] + ordered[1:][-1:])
 
-    >>> print(_trend(DataFrame({"horizon": [100, 1000, 10**6], "verdict": ["win", "win", "loss"]})))
-     It wins at short horizons (100 and 1,000) and loses at long ones (1,000,000).
-    """
-    balance = lines.verdict.map({"win": 1, "tie": 0, "loss": -1}).groupby(lines.horizon).sum()
-    wins, losses = balance.index[balance > 0], balance.index[balance < 0]
-    won, lost = (_listed([f"{x:,}" for x in xs] or [""]) for xs in (wins, losses))
-    if not (won and lost):
+
+def _trend(lines: DataFrame) -> str:
+    """Say where the losses are, and whether the horizons with only wins are all to one side."""
+    lost = lines[lines.verdict == "loss"]
+    if lost.empty:
         return ""
-    if wins.max() < losses.min():
-        return f" It wins at short horizons ({won}) and loses at long ones ({lost})."
-    if losses.max() < wins.min():
-        return f" It loses at short horizons ({lost}) and wins at long ones ({won})."
-    return f" It wins more often at the horizons {won}, and loses more often at {lost}."
+    wins = lines.horizon[(lines.verdict == "win") & ~lines.horizon.isin(lost.horizon)]
+    names = lost.instance.unique()
+    where = _listed(names) if len(names) < 3 else f"{len(names)} instances"
+    good, bad = _span(wins), _span(lost.horizon)
+    if wins.max() < lost.horizon.min():
+        return f" It wins at short horizons ({good}) and loses at long ones ({bad}), on {where}."
+    if lost.horizon.max() < wins.min():
+        return f" It wins at long horizons ({good}) and loses at short ones ({bad}), on {where}."
+    return f" It loses on {where}."
 
 
 def _fairness(lines: DataFrame, fair: DataFrame) -> str:
