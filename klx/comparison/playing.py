@@ -378,7 +378,7 @@ def _loss(match: _Match, suite: Suite, lines: DataFrame, report: Callable) -> Lo
     found = search(
         sampler, (space[0], suite.between), runs, lambda x, of: report(x, 2 * of), [start]
     )
-    plain, unlucky = 4 * runs, max(4 * runs, 2048)
+    plain, unlucky = 4 * runs, max(4 * runs, 1024)
     played = sampler.play([found], key, plain, unlucky)
     means = np.asarray(found.means, float)
     gaps = means.max() - means

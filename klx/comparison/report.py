@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullLocator
 from pandas import DataFrame
 
 import klx
@@ -91,13 +92,17 @@ class Comparison:
 
     def __repr__(self) -> str:
         rivals = [list(self._sentences(rival)) for rival in self.verdicts.versus.unique()]
-        table = [str(self.table())] * (len(rivals) == 1)
+        table = self.table()
+        brief = [[x._replace(text=_without_error(x.text)) for x in row] for row in table.entries]
+        shown = str(dataclasses.replace(table, entries=brief))
+        fits = len(rivals) == 1 and max(map(len, shown.splitlines())) <= _SCREEN_WIDTH
 
         def screen(sentences: int, table: list[str]) -> str:
+            note = ": its regret over the rival's" * len(table) + ". ± is one standard error."
             paragraphs = ("\n".join(map(_wrapped, x[:sentences])) for x in rivals)
-            return "\n\n".join([_wrapped(self._title()), *table, *paragraphs])
+            return "\n\n".join([_wrapped(self._title() + note), *table, *paragraphs])
 
-        fuller = [screen(9, table), *(screen(count, []) for count in (9, 3, 2, 1))]
+        fuller = [screen(9, [shown] * fits), *(screen(count, []) for count in (9, 3, 2, 1))]
         return next((x for x in fuller if x.count("\n") < _SCREEN_LINES), fuller[-1])
 
     def table(self) -> Table:
@@ -177,7 +182,7 @@ class Comparison:
 
     def _title(self) -> str:
         where = f"the suite {self.suite}" if self.is_standard else "your instances"
-        return f"{self.policy} on {where}: its regret over a rival's, ± one standard error."
+        return f"{self.policy} on {where}"
 
     def _sentences(self, rival: str) -> Iterator[str]:
         """Yield what is known against one rival, the most telling first."""
@@ -198,8 +203,8 @@ class Comparison:
             yield f"{rival} has no exploration function to scale, so it has no fair form."
         if loss:
             yield (
-                f"On the instance above, a disaster (a regret over {text.brief(loss.level)}) "
-                f"befalls it {_odds(loss.disaster)}, and the rival {_odds(loss.rival_disaster)}."
+                f"On the instance found, a disaster (a regret over {text.brief(loss.level)}) has a "
+                f"chance {_odds(loss.disaster)}, and for the rival {_odds(loss.rival_disaster)}."
             )
         if lines.fragile.any():
             yield f"Lines whose means rest on a handful of runs: {lines.fragile.sum()}. Add runs."
@@ -233,6 +238,11 @@ class Comparison:
             canvas.log_scale(ax, "y")
             ylabel = "regret over the rival's" if ax in axes[:, 0] else None
             style.label(ax, "horizon T", ylabel, f"against {lines.versus.iloc[0]}")
+        if (ends := axes[0, 0].get_ylim())[1] < 30 * ends[0]:
+            ratios = axes[0, 0].yaxis
+            ratios.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+            ratios.set_major_formatter("{x:.3g}")
+            ratios.set_minor_locator(NullLocator())
         named = {line.get_label(): line for ax in axes.flat for line in style.named_lines(ax)}
         tie = Line2D([], [], color=style.GREY, marker="o", markerfacecolor="white", linestyle="")
         tie.set(label="a tie (bars: ± 2 errors)", markersize=4.5)
@@ -241,7 +251,7 @@ class Comparison:
         return figure
 
     def _page(self, pictures: dict[str, bytes]) -> str:
-        parts = [_tag("h1", self._title().partition(": its")[0])]
+        parts = [_tag("h1", self._title())]
         for rival in self.verdicts.versus.unique():
             parts += [
                 _tag("h2", f"Against {rival}"),
@@ -278,6 +288,11 @@ def require_folder(folder: Path, overwrite: bool) -> None:
 def _table(lines: DataFrame) -> Table:
     rows = ["versus"] * (lines.versus.nunique() > 1) + ["instance"]
     return of_verdicts(lines.rename(columns={"horizon": "T"}), rows, ["T"])
+
+
+def _without_error(entry: str) -> str:
+    mean, has_error, _ = entry.partition(" ± ")
+    return text.brief(float(mean)) if has_error else entry
 
 
 def _wrapped(sentence: str) -> str:
@@ -337,10 +352,10 @@ def _fairness(lines: DataFrame, fair: DataFrame) -> str:
 
 def _odds(chance: Estimate) -> str:
     if not chance.mean > 0:
-        return "too rarely to measure"
-    runs = f"1 run in {float(f'{1 / chance.mean:.2g}'):,.0f}"
-    share = runs if chance.mean < 0.1 else f"{min(chance.mean, 1):.0%} of runs"
-    return f"in {share} (± {chance.stderr / chance.mean:.0%} of that)"
+        return "too small to measure"
+    rare = f"1 in {float(f'{1 / chance.mean:.2g}'):,.0f}"
+    size = rare if chance.mean < 0.1 else f"{min(chance.mean, 1):.2f}"
+    return f"of {size} (± {chance.stderr / chance.mean:.0%})"
 
 
 def _tag(name: str, content: str, attributes: str = "") -> str:

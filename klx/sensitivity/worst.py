@@ -16,6 +16,7 @@ from klx._errors import InputError
 from klx._estimate import Estimate
 from klx._runtime.dispatch import require_host
 from klx._runtime.driver import VECTOR, Progress, over_jobs, over_runs, side_by_side
+from klx._runtime.threads import cores, in_threads
 from klx.arms import Arms, Bernoulli, BernoulliPrior, Discrete
 from klx.arms.base import MAX_ARMS, require_mean_regret
 from klx.arms.laws import Exponential, Gaussian, Poisson, law_of
@@ -96,7 +97,8 @@ class Sampler(NamedTuple):
     def _play(self, problem: Problem, instances: list[Arms], runs: int, unlucky: int) -> _Runs:
         if self.leaps:
             run_ids = np.r_[:runs, FIRST_UNLUCKY : FIRST_UNLUCKY + unlucky]
-            each = [leap_with_weights(problem._replace(arms=x, run_ids=run_ids)) for x in instances]
+            problems = [problem._replace(arms=x, run_ids=run_ids) for x in instances]
+            each = list(in_threads(leap_with_weights, problems, min(cores(), len(problems))))
             return np.array([x.regret[:, -1] for x, _ in each]), np.array([x for _, x in each])
         # A job is one block of runs on one instance, and a device plays as many as fill it.
         block, late = self.block, np.arange(0, unlucky, self.block) + FIRST_UNLUCKY
