@@ -58,11 +58,9 @@ def _narrowed(result: "Dataset", name: str, wanted: Sequence[str | float]) -> "D
     places = list(dict.fromkeys(_place(name, values, value) for value in wanted))
     if not places:
         raise InputError(f"keep at least one value of {name}")
-    result = result.isel({name: places}).copy()
+    result = ranking.note_order(result.copy()).isel({name: places})
     if name != "policy":
         return result
-    for name in ranking.grid_names(result, "policy"):
-        result[name].attrs["used_by"] = np.atleast_1d(result[name].attrs["used_by"])[places]
     if result.attrs["baseline"] in result.policy.values:
         return result
     return result.drop_vars(["difference", "difference_stderr"], errors="ignore")

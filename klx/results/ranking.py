@@ -77,10 +77,21 @@ def has_times(result: "Dataset") -> bool:
 
 def policies_using(result: "Dataset", name: str) -> list[str]:
     """Return the policies that a name in the grid sets."""
-    is_user = np.atleast_1d(result[name].attrs["used_by"]).astype(bool)
-    if len(is_user) != len(result.policy):
-        raise InputError("choose a sweep's policies with klx.questions.select, and not with `sel`")
-    return result.policy.values[is_user].tolist()
+    is_user, policies = np.atleast_1d(result[name].attrs["used_by"]), result.policy.values.tolist()
+    # xarray's `sel` may have dropped or reordered policies since. Renamed ones keep their places.
+    order = json.loads(result[name].attrs.get("among", "[]"))
+    order = order if set(policies) <= set(order) else policies
+    if len(order) != len(is_user):
+        raise InputError("choose these policies with klx.questions.select, and not with `sel`")
+    return [policy for policy in policies if is_user[order.index(policy)]]
+
+
+def note_order(result: "Dataset") -> "Dataset":
+    """Record beside each `used_by` the policies to which its flags belong, as an old file does not."""
+    for axis in result.coords.values():
+        if "used_by" in axis.attrs:
+            axis.attrs.setdefault("among", json.dumps(result.policy.values.tolist()))
+    return result
 
 
 def instances_ignoring(result: "Dataset", name: str) -> list[str]:

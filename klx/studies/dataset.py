@@ -111,10 +111,11 @@ def _coordinates(study: Study) -> dict[str, tuple[str, object, dict[str, object]
     if isinstance(spec.arms, dict):
         names = np.array(list(spec.arms), object)
         coordinates["instance"] = "instance", names, {"sets": "instance"}
+    among = json.dumps(list(spec.names))
     for name, axis in spec.grid.items():
         sets = "instance" if name in study.instance_names else "policy"
         used_by = [int(name in recipe.names) for recipe in study.policies]
-        coordinates[name] = name, axis, {"sets": sets, "used_by": used_by}
+        coordinates[name] = name, axis, {"sets": sets, "used_by": used_by, "among": among}
         if others := [x for x in spec.instances if name not in study.names_behind(x, every)]:
             coordinates[name][2]["ignored_by"] = json.dumps(others)
     own = {

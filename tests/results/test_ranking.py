@@ -9,7 +9,7 @@ import xarray
 from scipy import stats
 
 from klx.questions import question_of
-from klx.results import export
+from klx.results import export, ranking
 from klx.results.text import estimate
 
 FIXED = "c * log(t); c=1"
@@ -112,3 +112,11 @@ def test_names_stay_text_in_latex():
         r"{[}\$\textbackslash{}input\{x\}\$ \& 5\% \textasciicircum{} \# & "
         r"$-$1&.5&~$\pm$ 0.1 \\",
     ]
+
+
+def test_the_policies_that_use_a_name_survive_xarrays_selection_and_renaming():
+    c = "c", [1, 2], {"used_by": [1, 0]}
+    result = ranking.note_order(xarray.Dataset(coords={"policy": ["mine", "rival"], "c": c}))
+    assert ranking.policies_using(result.sel(policy=["rival", "mine"]), "c") == ["mine"]
+    assert ranking.policies_using(result.sel(policy=["rival"]), "c") == []
+    assert ranking.policies_using(result.assign_coords(policy=["A", "B"]), "c") == ["A"]
