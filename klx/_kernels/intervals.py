@@ -148,6 +148,7 @@ def _scan(step: JaxprEqn, values: list[Value]) -> list[Value]:
 
 
 _Apply = Callable[..., Array]
+_Rule = Callable[..., Interval]
 
 
 def _hull(*values: Array) -> Interval:
@@ -170,7 +171,7 @@ def _nearest_zero(x: Interval) -> Array:
     return jnp.minimum(jnp.maximum(x.low, 0), x.high)
 
 
-def _monotone(*directions: int) -> Callable[..., Interval]:
+def _monotone(*directions: int) -> _Rule:
     """The rule for a step that rises (1) or falls (-1) with each of its last arguments."""
 
     def rule(apply: _Apply, *values: Value) -> Interval:
@@ -195,7 +196,7 @@ def _look_up(apply: _Apply, x: Interval, *places: Value) -> Interval:
     return Interval(*(apply(end, *_points(places)) for end in ends_of(x)))
 
 
-def _unless_both_infinite(rule: Callable[..., Interval]) -> Callable[..., Interval]:
+def _unless_both_infinite(rule: _Rule) -> _Rule:
     """Only a range with both infinities can hide inf - inf or 0 × inf between its corners."""
 
     def careful(apply: _Apply, *values: Value) -> Interval:
@@ -237,7 +238,7 @@ def _even(apply: _Apply, x: Interval) -> Interval:
     return _unless(_meets_zero(x) & jnp.isinf(at_zero), _hull(*map(apply, x), at_zero))
 
 
-def _wave(crest: float) -> Callable[..., Interval]:
+def _wave(crest: float) -> _Rule:
     """The rule for a sine or a cosine that is 1 at `crest`."""
 
     def rule(apply: _Apply, x: Interval) -> Interval:
@@ -253,7 +254,7 @@ def _wave(crest: float) -> Callable[..., Interval]:
     return rule
 
 
-def _order(*directions: int) -> Callable[..., Interval]:
+def _order(*directions: int) -> _Rule:
     """The rule for a comparison, which is false for a NaN."""
 
     def rule(apply: _Apply, x: Value, y: Value) -> Interval:
@@ -292,9 +293,10 @@ def _divergence(apply: _Apply, *values: Value) -> Interval:
 
 _MOVES = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "concatenate", "stack")
 _EXTREMES = ("max", "min", "reduce_max", "reduce_min", "clamp")
+_STEPS = ("floor", "ceil", "round", "sign", "convert_element_type")
 _LOGIC = ("and", "or", "reduce_and", "reduce_or", "not")
 # The steps that do not round. These serve whole numbers too.
-_WHOLE: dict[str, Callable[..., Interval]] = {
+_WHOLE: dict[str, _Rule] = {
     **dict.fromkeys((*_MOVES, *_EXTREMES, "rev", "copy", "stop_gradient"), _rising),
     **dict.fromkeys(("gather", "dynamic_slice"), _look_up),
     **dict.fromkeys(("gt", "ge"), _order(1, -1)),
@@ -303,14 +305,14 @@ _WHOLE: dict[str, Callable[..., Interval]] = {
     "ne": _unequal,
     "select_n": _choice,
 }
-_EXACT: dict[str, Callable[..., Interval]] = {
+_EXACT: dict[str, _Rule] = {
     **_WHOLE,
     "abs": _even,
-    **dict.fromkeys((*_LOGIC, "floor", "ceil", "round", "sign", "convert_element_type"), _rising),
+    **dict.fromkeys((*_LOGIC, *_STEPS), _rising),
     **dict.fromkeys(("neg", "not"), _monotone(-1)),
 }
 _RISING = ("log", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "tanh", "logistic", "erf")
-_RULES: dict[str, Callable[..., Interval]] = {
+_RULES: dict[str, _Rule] = {
     **_EXACT,
     **dict.fromkeys(_RISING, _rising),
     **dict.fromkeys(("add", "reduce_sum"), _unless_both_infinite(_rising)),

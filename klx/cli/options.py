@@ -120,8 +120,8 @@ Engine = Annotated[
     typer.Option(
         "--engine",
         metavar="ENGINE",
-        help="auto (the default, which leaps at long horizons), rounds, leaps or exact; or, to "
-        "choose how rounds are played, plain, one-solve or strides.",
+        help="auto (the default, which leaps at long horizons), rounds, thinning, leaps or exact; "
+        "or, to choose how rounds are played, plain, one-solve or strides.",
     ),
 ]
 Out = Annotated[Path | None, output("--out", "Save the result as netCDF.")]

@@ -210,7 +210,7 @@ class Environment:
             after = World(pulls, world.shortfall.add(jnp.max(arms.means) - reward))
         else:
             best = jnp.where(arms._is_valid(), largest(arms.means), jnp.nan)
-            values = values_of(arms)
+            values = jnp.asarray(values_of(arms))
             loss = jnp.where(arms._is_valid(), largest(values), jnp.nan) - entry(values, arm)
             after = world.after(pulls, best - reward, loss)
         return after, Feedback(arm, reward)

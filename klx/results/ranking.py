@@ -87,7 +87,7 @@ def policies_using(result: "Dataset", name: str) -> list[str]:
 
 
 def note_order(result: "Dataset") -> "Dataset":
-    """Record beside each `used_by` the policies to which its flags belong, as an old file does not."""
+    """Record beside each `used_by` the policies to which it belongs, which an old file lacks."""
     for axis in result.coords.values():
         if "used_by" in axis.attrs:
             axis.attrs.setdefault("among", json.dumps(result.policy.values.tolist()))
