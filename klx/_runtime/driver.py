@@ -93,10 +93,10 @@ class DevicePool:
         self, function: Program, arguments: tuple[object, ...], place: SingleDeviceSharding
     ) -> Compiled:
         """The compiled function. Left to `jit`, threads that met it together would each compile."""
-        (device,) = place.device_set
+        devices: set[Any] = place.device_set
 
         def compiled() -> Compiled:
-            jitted = function.jitted(device.platform)
+            jitted = function.jitted(next(iter(devices)).platform)
             return function.kept(arguments) or jitted.lower(*arguments).compile()
 
         return self._programs.get((function, structure(arguments), place), compiled)

@@ -82,9 +82,10 @@ class Program(Generic[_Value]):
         # A program that came from JAX's cache is serialised without its machine code (jax 0.10.2).
         # So this one gets a name that is not there, and is not put there.
         function.__name__ = f"kept_{uuid.uuid4().hex}"
-        lowered = jax.jit(function).lower(*given)
+        options = compiler_options("cpu", self.effort)
+        lowered = jax.jit(function, compiler_options=options).lower(*given)
         with persistent_cache_min_compile_time_secs(float("inf")):
-            compiled = lowered.compile(compiler_options("cpu", self.effort))
+            compiled = lowered.compile()
         with contextlib.suppress(ValueError, NotImplementedError, pickle.PicklingError):
             code, _, results = serialize(compiled)
             folder.write(key, pickle.dumps((code, results)))

@@ -324,7 +324,9 @@ def luck_finder(all_plain: bool, effort: Effort) -> Program:
 
 def _find_luck(all_plain: bool, jobs: Any, key: Array, horizon: Array) -> Luck:
     """Give the luck of jobs, which are `(arms, tilts, run_ids)`."""
-    return over_jobs(lambda *job: luck_of(*job, key, horizon, all_plain), jobs)
+    return over_jobs(
+        lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, horizon, all_plain), jobs
+    )
 
 
 @functools.lru_cache(maxsize=32)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import klx
-from klx._runtime import driver, kept, programs
+from klx._runtime import kept, programs
 from klx._runtime.dispatch import Effort
 from klx._runtime.programs import Program
 from klx.engines.problem import make_problem
@@ -154,7 +154,8 @@ def test_a_command_sees_an_edit_of_klx_and_what_a_user_s_file_does_to_it(tmp_pat
 @pytest.mark.parametrize("name", ["kl_ucb", "kl_ucb_plus_plus", "thompson", "imed", "kl_ms"])
 @pytest.mark.parametrize("law", [klx.arms.Bernoulli, klx.arms.Gaussian])
 def test_a_quickly_compiled_program_plays_the_same_runs(name, law):
-    given = getattr(klx.policies, name)(), law([0.5, 0.5, 0.45]), jax.random.key(1)
-    problem = make_problem(*given, 2000, 32 * driver.VECTOR, None)
+    arms = law([0.5, 0.5, 0.45])
+    policy = getattr(klx.policies, name)(family=arms.family)
+    problem = make_problem(policy, arms, jax.random.key(1), 2000, 1024, None)
     quick, full = (Program(play, effort)(problem) for effort in (Effort.QUICK, Effort.FULL))
     np.testing.assert_array_equal(quick.pulls, full.pulls)
