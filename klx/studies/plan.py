@@ -30,6 +30,9 @@ _HOST_LANES = 256
 # Points that advance together. Within them, a policy that ignores a name in the grid is played
 # once; beyond them, each kept part would have to hold the sums of the whole grid.
 _TILE = 256
+# Points that share a table of unlucky runs. Few cells need the later stages, and the rest of a
+# chunk is padding.
+_UNLUCKY_TILE = 32
 # A table of rewards on a CPU: its most bytes, and the fewest lanes that make good use of it.
 _CPU_TABLE_BYTES = 2**24
 _LEAST_TABLE_LANES = 128
@@ -84,7 +87,7 @@ def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]
     The shapes ignore what is finished, so a resumed sweep compiles the same.
     """
     runs, points = study.spec.runs, [study.points[group[0]] for group in study.groups]
-    plain = _shape_for(study, platform, devices, runs, 0)._replace(runs=runs)
+    plain = _shape_for(study, platform, devices, runs, 0, _TILE)._replace(runs=runs)
     if not study.can_be_unlucky(points[0]):
         return plain, plain
     stage = next(stages(runs)).stop
@@ -93,11 +96,12 @@ def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]
         # A chunk that is wider than a stage would be filled up with runs that count for nothing.
         width = min(plain.width, max(stage, _LEAST_LANES)) if platform == "cpu" else plain.width
         return (plain._replace(width=width, tilted=True),) * 2
-    runs, room = stage, tilted_size(points[0].arms)
-    return plain, _shape_for(study, platform, devices, runs, room)._replace(runs=runs, tilted=True)
+    room, tile = tilted_size(points[0].arms), max(_UNLUCKY_TILE, 4 * study.layout.arms)
+    unlucky = _shape_for(study, platform, devices, stage, room, min(tile, _TILE))
+    return plain, unlucky._replace(runs=stage, tilted=True)
 
 
-def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int) -> Shape:
+def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int, tile: int) -> Shape:
     if not study.layout.is_summed:
         # A cell is computed whole, and spreads its own work over the cores and devices.
         return Shape(runs, jobs=1, threads=1, workers=1)
@@ -108,7 +112,7 @@ def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int) 
     lanes = min(lanes, max(budget // study.layout.bytes_per_run, 1))
     workers, threads = workers_and_threads(platform, devices)
     workers *= jax.process_count()
-    if sizes := _sizes_with_table(study, platform, runs, lanes, workers):
+    if sizes := _sizes_with_table(study, platform, runs, lanes, workers, tile):
         return Shape(*sizes, threads, workers, table=True)
     points = sum(map(len, study.groups))
     # With few points, cut their runs so that every worker has an equal share.
@@ -123,7 +127,7 @@ def _shape_for(study: Study, platform: str, devices: int, runs: int, room: int) 
 
 
 def _sizes_with_table(
-    study: Study, platform: str, runs: int, lanes: int, workers: int
+    study: Study, platform: str, runs: int, lanes: int, workers: int, tile: int
 ) -> tuple[int, int] | None:
     """Return a width and a number of jobs for chunks that share a table, if a table would pay."""
     if any(study.on_host):
@@ -139,7 +143,7 @@ def _sizes_with_table(
                 return None
             per_run = max(per_run, table_bytes(cell.policy, first.arms, int(study.times[-1])))
     # A table draws every reward of every arm, where a cell alone would draw only those it takes.
-    jobs = math.ceil(cells / math.ceil(cells / (_TILE if platform == "cpu" else lanes)))
+    jobs = math.ceil(cells / math.ceil(cells / (tile if platform == "cpu" else lanes)))
     room = (_CPU_TABLE_BYTES if platform == "cpu" else _ACCELERATOR_BYTES) // max(per_run, 1)
     most = min(lanes // jobs, room, MOST_RUNS, math.ceil(runs * len(instances) / workers))
     width = min(2 ** (int(most).bit_length() - 1), even_width(runs, MOST_RUNS))

@@ -58,7 +58,7 @@ class Runner:
     ) -> None:
         self.study, self.shape, self._platform = study, shape, devices[0].platform
         self._pool, self._runs = DevicePool(devices, shape.threads), runs
-        numbers = study.played_cells().sum() * shape.runs * study.layout.values_per_run
+        numbers = study.played_cells().sum() * study.spec.runs * study.layout.values_per_run
         # A run's weight takes a draw for each block of rewards, and a block has 16 or more.
         draws = len(study.points) * shape.runs * int(study.times[-1]) // 16
         self._find_luck = luck_finder(not shape.tilted, _effort_on(draws))
