@@ -58,8 +58,9 @@ def sweep(
 
     Args:
         spec: A TOML file, or a mapping with the same keys. In a mapping, `arms` and each entry of
-            `policy` or `g` may be text or your own object. Arms and policies may also be functions
-            of the grid's names. A mapping of names and arms gives the dimension `instance`.
+            `policy`, `g` or `index` may be text or your own object. Arms and policies may also be
+            functions of the grid's names. A mapping of names and arms gives the dimension
+            `instance`.
         out: A netCDF file in which to save the result. The same call then goes on after an
             interruption. A call with more `runs`, policies, instances or grid values adds them.
         overwrite: Whether to replace a different result that is already at `out`.
