@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from klx.environments import Environment
     from klx.policies.base import AnyPolicy
     from klx.sensitivity import Tuned, WorstCase
+    from klx.sensitivity.parameters import Settings
     from klx.specs.recipes import Recipe
 
 
@@ -124,15 +125,17 @@ def tune(
         instances = [options.arms_of(text) for text in arms]
         flags = [policy] if policy else None, [g] if g else None, [index] if index else None, family
         name, recipe = named_policies(*flags, default).popitem()
-        start, adapted = _one_for_all(recipe, arms, instances), recipe.adapted({}, instances[0])
+        built = _one_for_all(recipe, arms, instances)
+        start: AnyPolicy | Settings = built
+        adapted = recipe.adapted({}, instances[0])
         rival = _one_for_all(Reader().policy(versus, family), arms, instances) if versus else None
         note_plain_means(*instances)
         if not table:
             start = with_numbers(recipe, instances[0])
         elif role_in(start) == "index":
             raise InputError("a table multiplies a g, and a typed index has none: drop --table")
-        elif isinstance(base := g_of(start), Formula):
-            start = with_g(start, Table.over(horizon, base))
+        elif isinstance(base := g_of(built), Formula):
+            start = with_g(built, Table.over(horizon, base))
         elif not isinstance(base, Table):
             raise InputError(
                 "a table multiplies a formula, and this policy's g is none: drop --table"

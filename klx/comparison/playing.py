@@ -34,7 +34,7 @@ from klx.specs.wrappers import scaled
 from klx.studies.plan import batched
 from klx.studies.spec import MOST_RUNS, read_spec
 from klx.studies.study import Study
-from klx.studies.sweeping import run_study
+from klx.studies.sweeping import Progress, run_study
 from klx.tails.estimate import ENOUGH
 from klx.tails.mixture import effective
 from klx.unlucky.estimate import Parts
@@ -124,14 +124,13 @@ class _Match:
         found = []
         for index, spec in enumerate(specs):
             study, out = _study(spec), self.prefix and Path(f"{self.prefix}-{part}-{index + 1}.nc")
+
+            def advance(now: Progress, index: int = index) -> None:
+                report(index + now.done / now.total, len(specs))
+
             report(index, len(specs))
-            result = run_study(
-                study,
-                out,
-                # The other parts follow from the suite's, which alone could be another's work.
-                self.overwrite or part != "suite",
-                lambda now, index=index: report(index + now.done / now.total, len(specs)),
-            )
+            # The other parts follow from the suite's, which alone could be another's work.
+            result = run_study(study, out, self.overwrite or part != "suite", advance)
             if out and (toml := _as_toml(spec)):
                 write_atomically(out.with_suffix(".toml"), toml.encode())
             lines = ratios(result, study.spec.names[-1], study.spec.names[0])
@@ -205,10 +204,8 @@ def compare(
         prefix = folder and folder / "sweeps" / f"rival-{place}"
         players = {name: source, rival: _unscaled(rivals[rival], family, instances)}
         matches.append(_Match(players, family, seed, runs, prefix, overwrite))
-    plans = [match.plan(instances, asked or HORIZONS, bool(asked)) for match in matches]
+    plans = [_lines_of(match, instances, asked, bool(given)) for match in matches]
     for match, plan in zip(matches, plans, strict=True):
-        for missing in instances.keys() - {name for sweep in plan for name in sweep.arms}:
-            raise InputError(f"{quote(missing)} has too many arms for the suite: give a --horizon")
         for spec in match.specs(plan):
             _study(spec)
     if folder:
@@ -240,6 +237,18 @@ def compare(
     if folder:
         found.save(folder)
     return found
+
+
+def _lines_of(
+    match: _Match, instances: Mapping[str, object], horizons: list[int], are_given: bool
+) -> list[_Sweep]:
+    """Plan the verdicts, with a line for each instance and each horizon that the user gave."""
+    plan = match.plan(instances, horizons or HORIZONS, are_given and bool(horizons))
+    if are_given:
+        for name in instances.keys() - {name for sweep in plan for name in sweep.arms}:
+            raise InputError(f"{quote(name)} has too many arms for the suite: give a --horizon")
+    costly = [x for x in horizons if all(x not in sweep.horizons for sweep in plan)]
+    return plan + match.plan(dict(list(instances.items())[:1]), costly, are_asked=True)
 
 
 def _named(entries: object, what: str, most: int) -> dict[str, object]:
@@ -387,8 +396,8 @@ def _loss(match: _Match, suite: Suite, lines: DataFrame, report: Callable) -> Lo
     level, bar = gap * horizon / 2, gap * (horizon / 2 + 0.25)
     disasters = [_chance(regrets[0] > bar, weights[0], plain) for regrets, weights in played]
     report(1, 1)
-    estimates = sampler.estimates(played, plain)[0]
-    return Loss(rival, suite.text(means), horizon, *estimates, level, *disasters)
+    own, theirs, excess = sampler.estimates(played, plain)[0]
+    return Loss(rival, suite.text(means), horizon, own, theirs, excess, level, *disasters)
 
 
 def _chance(happened: np.ndarray, weights: np.ndarray, runs: int) -> Estimate:

@@ -156,8 +156,9 @@ class Comparison:
         if len(self.map):
             cells = self.map.rename(columns={"horizon": "T"})
             panels = ["versus"] * (cells.versus.nunique() > 1) + ["T"]
-            names = {"xlabel": "best mean", "ylabel": "gap", "title": self.policy}
-            found["map"] = klx.plots.ratio_map(cells, "best_mean", "gap", panels=panels, **names)
+            found["map"] = klx.plots.ratio_map(
+                cells, "best_mean", "gap", panels=panels, xlabel="best mean", title=self.policy
+            )
         return found
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -210,18 +211,19 @@ class Comparison:
             yield f"Lines whose means rest on a handful of runs: {lines.fragile.sum()}. Add runs."
 
     def _draw_verdicts(self) -> Figure:
-        """Draw a panel for each rival, with that of its fair form beside it."""
+        """Draw a panel for each rival, and then one for its fair form."""
         groups = []
         for rival, lines in self.verdicts.groupby("versus", sort=False):
             groups += [lines, self.fair[self.fair.rival == rival]] if len(self.fair) else [lines]
-        columns = 2 if len(self.fair) else 1
-        rows = len(groups) // columns
+        groups = [lines for lines in groups if len(lines)]
+        columns = min(len(groups), 3 if len(groups) % 2 else 2)
+        rows = -(-len(groups) // columns)
         size = 2.6 + 2.4 * columns, 1.2 + 2.5 * rows
         figure, axes = canvas.panels(rows, columns, size, squeeze=False, sharex=True, sharey=True)
-        for ax, lines in zip(axes.flat, groups, strict=True):
-            if lines.empty:
-                ax.set_visible(False)
-                continue
+        for ax in axes.flat[len(groups) :]:
+            ax.set_visible(False)
+        for ax, lines in zip(axes.flat, groups, strict=False):
+            ax.tick_params(labelbottom=True)
             ax.axhline(1, color=style.INK, linewidth=0.8)
             for name, own in lines[lines.ratio.between(1e-9, 1e9)].groupby("instance", sort=False):
                 place = list(self.instances).index(name)

@@ -123,10 +123,10 @@ class Scaled:
     """g times a positive factor."""
 
     g: Exploration
-    factor: Array
+    factor: ArrayLike
 
     def __call__(self, t: Array, n: Array, T: Array, K: Array) -> Array:
-        return self.factor * evaluate(self.g, t, n, T, K)
+        return evaluate(self.g, t, n, T, K) * self.factor
 
 
 def overall_slope(problem: Problem, scale: ArrayLike) -> Estimate:

@@ -18,7 +18,7 @@ from klx.sensitivity.paired import Scaled
 from klx.sensitivity.parameters import g_of, role_in, with_g
 
 # Each setting, and whether it holds a list.
-OF_ARMS = {
+OF_ARMS: dict[str, bool] = {
     "changes": True,
     "cvar": False,
     "plays": False,
@@ -29,7 +29,7 @@ OF_ARMS = {
     "batch_ends": True,
 }
 _FORGETTING = ("window", "discount", "restart")
-OF_POLICIES = (*_FORGETTING, "g_scale")
+OF_POLICIES: tuple[str, ...] = (*_FORGETTING, "g_scale")
 _NICKNAMES = {"sw": "window=200", "d": "discount=0.99", "glr": "restart=glr"}
 _RIVALS = (("plays", "cascade"), ("delay", "mean_delay"), ("batch", "batch_ends"), _FORGETTING)
 
@@ -66,7 +66,7 @@ def in_segments(
     if make is contrib.rank_one:
         if changes is not None:
             raise InputError("| separates rank-one's u and v, so changing arms are built in Python")
-        return make(**settings)
+        return make(**settings)  # type: ignore[arg-type]
     rows = {key: x for key, x in settings.items() if isinstance(x, list) and x and np.ndim(x[0])}
     counts = {len(x) for x in rows.values()}
     if not rows and changes is not None:

@@ -91,6 +91,13 @@ def test_the_horizons_go_as_far_as_both_policies_can_afford():
     assert longest("tsallis-inf") == {"far arms": 10**5, "hundred arms": 10**4}
 
 
+def test_a_horizon_that_is_given_has_the_lines_that_fit_or_else_the_first():
+    match = playing._Match({"a": "kl-ucb", "b": "tsallis-inf"}, None, 0, None, None, False)
+    short, long = playing._lines_of(match, SUITES[0].instances, [50, 10**6], are_given=False)
+    assert short.horizons == [50] and {*SUITES[0].instances} - {*short.arms} == {"hundred arms"}
+    assert long.horizons == [10**6] and list(long.arms) == ["two arms"]
+
+
 def made_up(rivals):
     """A comparison that wins at one horizon and loses at another, with awkward names."""
     rows = [
