@@ -220,6 +220,7 @@ def compare(
                 if progress:
                     progress(title, (place + done / total) / len(matches))
 
+            report(0, 1)
             yield place, match, report
 
     lines = [x.play("suite", x.specs(plans[i]), report) for i, x, report in steps("the verdicts")]
@@ -383,12 +384,14 @@ def _loss(match: _Match, suite: Suite, lines: DataFrame, report: Callable) -> Lo
     runs = int(np.clip(_SEARCH_COST // (horizon * len(start)), *_SEARCH_RUNS))
     runs, key = min(runs, 16 * (match.runs or runs)), jax.random.fold_in(key_of(match.seed), 1)
     sampler = Sampler.of(match.built(start), start, key, horizon, runs, leaps)
-    report(0, 1)
     found = search(
         sampler, (space[0], suite.between), runs, lambda x, of: report(x, 2 * of), [start]
     )
     plain, unlucky = 4 * runs, max(4 * runs, 1024)
     played = sampler.play([found], key, plain, unlucky)
+    # Where a policy never loses, the search drifts to equal arms, which say nothing.
+    if sampler.estimates(played, plain)[0][-1].mean <= 0:
+        found, played = start, sampler.play([start], key, plain, unlucky)
     means = np.asarray(found.means, float)
     gaps = means.max() - means
     gap = float(gaps[gaps > 0].min(initial=gaps.max()))
