@@ -29,15 +29,15 @@ _GRADES = 32
 _Tree = TypeVar("_Tree")
 
 
-class Effort(NamedTuple):
-    """How a block was played."""
+class Progress(NamedTuple):
+    """How a block has been played so far."""
 
     rounds: Array  # one at a time
     turns: Array
     retry: Array  # the time at which strides are next tried
 
 
-def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> tuple[Kept, Effort]:
+def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> tuple[Kept, Progress]:
     """Play a block to each of the times."""
     policy = in_first_lane(block.policy, block.policy_axes)
     way = ByFloor if one_solve.serves(policy, block.environment) else ByBox
@@ -45,29 +45,29 @@ def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> 
     if pace.table_runs:
         table = table_of(way(block.take(jnp.arange(pace.table_runs))), pace.table_pulls)
 
-    def advance(now: Counts, effort: Effort, stop: Array) -> tuple[Counts, Effort]:
+    def advance(now: Counts, progress: Progress, stop: Array) -> tuple[Counts, Progress]:
         """Try strides, if it is time to. Then play by rounds until it is time again."""
-        is_time = (now.t >= effort.retry) & (stop - now.t >= _SHORTEST)
+        is_time = (now.t >= progress.retry) & (stop - now.t >= _SHORTEST)
         # Strides that fail are played again by rounds, so they go at most half as far again.
         goal = jnp.where(stop - now.t > now.t // 2 + _SHORTEST, now.t + now.t // 2, stop)
         goal = jnp.where(is_time, goal, now.t)
         now, turns = stride_until(runs, pace, table, now, goal)
         pause = jnp.clip(_BACK_OFF * turn_cost(runs, pace) * turns, now.t / 8, now.t)
         later = now.t + jnp.minimum(pause.astype(jnp.int32), times[-1] - now.t)
-        retry = jnp.where(now.t < goal, later, effort.retry)
+        retry = jnp.where(now.t < goal, later, progress.retry)
         end = jnp.where(now.t < retry, jnp.minimum(retry, stop), jnp.where(is_time, now.t, stop))
-        effort = Effort(effort.rounds + end - now.t, effort.turns + turns, retry)
-        return runs.rounds_until(now, end), effort
+        progress = Progress(progress.rounds + end - now.t, progress.turns + turns, retry)
+        return runs.rounds_until(now, end), progress
 
     def until(
-        state: tuple[Counts, Effort], stop: Array
-    ) -> tuple[tuple[Counts, Effort], tuple[object, Array]]:
+        state: tuple[Counts, Progress], stop: Array
+    ) -> tuple[tuple[Counts, Progress], tuple[object, Array]]:
         state = lax.while_loop(lambda x: x[0].t < stop, lambda x: advance(*x, stop), state)
         return state, runs.read(recorder, state[0])
 
-    first = runs.start(), Effort(*map(jnp.int32, (0, 0, _SHORTEST * runs.arms)))
-    (last, effort), read = lax.scan(until, first, times)
-    return kept_of(last, read), effort
+    first = runs.start(), Progress(*map(jnp.int32, (0, 0, _SHORTEST * runs.arms)))
+    (last, progress), read = lax.scan(until, first, times)
+    return kept_of(last, read), progress
 
 
 class _Striders(NamedTuple):
