@@ -36,6 +36,7 @@ from klx.tails.tilts import PICK_STEP, SHIFTS, Tilts
 # How many times a policy that draws is asked for each choice.
 _ANSWERS = 8
 _Arrays = tuple[Array, ...]
+_Rows = tuple[Floats, ...]
 
 
 class _Luck(NamedTuple):
@@ -166,7 +167,7 @@ def _pick(block: Block, runs: Run, t: Array) -> tuple[Array, Array]:
 
 
 @tolerant
-def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) -> _Arrays:
+def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Floats) -> _Arrays:
     """Return each run's regret, its ratios and the log of their scale, and whether it is sound."""
     problem, tilts, aims, shares = shared
     block = Block.of(problem._replace(run_ids=run_ids))
@@ -189,7 +190,7 @@ def _play_rows(shared: tuple[Problem, Tilts, Floats, Floats], run_ids: Array) ->
             picks += (t < tilts.lengths)[:, None, None] * ratios
         return play_round(block, runs, t, arm)[0], noted(runs, first_sums), picks
 
-    def read(_: Policy, arms: _Tilted, __: Streams, run: Run, sums: Array, picks: Array) -> _Arrays:
+    def read(_: Policy, arms: _Tilted, __: Streams, run: Run, sums: Array, picks: Array) -> _Rows:
         if (ratios := run.world.ratios) is None:
             theta, psi = _finite(arms.law_at(0), tilts.theta[:, :-1])
             counts = jnp.minimum(run.world.counts, tilts.lengths[tilts.place, None])

@@ -134,7 +134,7 @@ class _Sets(NamedTuple):
     importance: Array  # (sets,)
 
 
-def _sets(means: Array, plays: int) -> _Sets:
+def _sets(means: Floats, plays: int) -> _Sets:
     """Choose the sets of arms whose loss together would cost most, beside how rare it is.
 
     A policy settles on a worse arm only if all the arms above that one look worse still. So a set
