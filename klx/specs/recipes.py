@@ -461,7 +461,7 @@ class _PolicyMaker:
     def _make(self, given: Mapping[str, Any]) -> AnyPolicy:
         parameters = catalogue.settings_of(self.factory)
         policy = self.factory(**{key: x for key, x in given.items() if key in parameters})
-        return wrappers.forgetting(policy, {k: x for k, x in given.items() if k not in parameters})
+        return wrappers.adjusted(policy, {k: x for k, x in given.items() if k not in parameters})
 
     def _adaptations(
         self, given: Mapping[str, object], arms: Arms | Environment

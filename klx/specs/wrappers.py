@@ -119,8 +119,8 @@ def scaled(policy: AnyPolicy, g_scale: ArrayLike) -> AnyPolicy:
     return with_g(policy, Scaled(g_of(policy), positive(g_scale, "g_scale")))
 
 
-def forgetting(policy: AnyPolicy, given: Mapping[str, ArrayLike]) -> AnyPolicy:
-    """Put the policy inside the wrapper that the settings name, if they name one."""
+def adjusted(policy: AnyPolicy, given: Mapping[str, ArrayLike]) -> AnyPolicy:
+    """Scale the g, and put the policy inside a wrapper that forgets, as the settings say."""
     _require_whole(given)
     policy = scaled(policy, given["g_scale"]) if "g_scale" in given else policy
     if "window" in given:
