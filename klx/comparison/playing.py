@@ -20,10 +20,11 @@ from klx._estimate import Estimate
 from klx._files import as_path, write_atomically
 from klx._random import key_of
 from klx.arms import Arms
-from klx.arms.base import is_prior
+from klx.arms.base import has_own_gaps, is_prior
 from klx.comparison.report import Comparison, Loss, require_folder
 from klx.comparison.suites import HORIZONS, Suite, suite_for, suite_named
 from klx.environments import Environment
+from klx.environments.base import as_arms, is_plain, laws_in
 from klx.policies.base import AnyPolicy
 from klx.questions.versus import judged, ratios
 from klx.sensitivity.parameters import find_g, role_in
@@ -43,6 +44,7 @@ MOST_RIVALS, MOST_INSTANCES, MOST_HORIZONS = 6, 40, 8
 SCALES = (0.15, 0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 # Plain runs at a short horizon and at a long one: for a verdict, the map, and tuning the rival.
 _RUNS, _MAP_RUNS, _TUNING_RUNS = (1024, 256), (1024, 128), (160, 64)
+_PRIOR_RUNS = 256
 # A search's runs are about this over the cost of one, and within this range.
 _SEARCH_COST, _SEARCH_RUNS = 2 * 10**7, (64, 65_536)
 # A sweep of so many pairs of arms is a small job, and shares its programs with the suite's.
@@ -72,6 +74,7 @@ class _Match:
     # Their sweeps are saved under names that begin so.
     prefix: Path | None
     overwrite: bool
+    saved: set[str] = dataclasses.field(default_factory=set)
 
     @property
     def names(self) -> list[str]:
@@ -131,6 +134,7 @@ class _Match:
             report(index, len(specs))
             # The other parts follow from the suite's, which alone could be another's work.
             result = run_study(study, out, self.overwrite or part != "suite", advance)
+            self.saved.add(out.stem if out else "")
             if out and (toml := _as_toml(spec)):
                 write_atomically(out.with_suffix(".toml"), toml.encode())
             lines = ratios(result, study.spec.names[-1], study.spec.names[0])
@@ -196,6 +200,14 @@ def compare(
     first = next(map(_arms, given.values()), None)
     chosen = suite_for(kind, first) if suite is None else suite_named(suite)
     instances, folder = given or chosen.instances, None if out is None else as_path(out)
+    played = [_arms(source) for source in instances.values()]
+    if runs and runs < _PRIOR_RUNS and any(is_prior(laws_in(x)[0]) for x in played):
+        raise InputError(
+            f"under a prior, {runs} runs can miss the instances that decide the verdict: give at "
+            f"least {_PRIOR_RUNS}"
+        )
+    # The map and the search play plain arms, which say nothing of any other problem.
+    has_map = all(is_plain(x) and not has_own_gaps(as_arms(x)) for x in played)
 
     ((name, source),) = own.items()
     name += " (yours)" * (name in rivals)
@@ -229,7 +241,7 @@ def compare(
     found = Comparison(name, chosen.name, not given, texts, seed, verdicts)
     if not verdicts_only:
         with warnings.catch_warnings(action="ignore"):
-            maps = [_map(x, chosen, asked, report) for _, x, report in steps("the map")]
+            maps = [_map(x, chosen, asked, report) for _, x, report in steps("the map") if has_map]
             fair = [_fair(x, plans[i], verdicts, report) for i, x, report in steps("a fair rival")]
         found = dataclasses.replace(found, map=_joined(maps), fair=_joined(fair))
         starts = concat([found.map, verdicts[:0] if given else verdicts], ignore_index=True)
@@ -237,6 +249,10 @@ def compare(
         found = dataclasses.replace(found, losses=tuple(filter(None, losses)))
     if folder:
         found.save(folder)
+        saved = set().union(*(match.saved for match in matches))
+        for path in folder.glob("sweeps/rival-*-*-*.*") if overwrite else ():
+            if path.suffix in (".nc", ".toml") and path.stem not in saved:
+                path.unlink()
     return found
 
 

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import html
+import itertools
 import json
 import math
 import os
@@ -165,13 +166,16 @@ class Comparison:
         """Write the numbers, the pictures, the LaTeX table and the page that shows them all.
 
         Args:
-            folder: The folder to write in. Files of the same names are replaced.
+            folder: The folder to write in. Files of the same names are replaced, and an
+                earlier map is removed if this comparison has none.
         """
         (folder := as_path(folder)).mkdir(exist_ok=True)
         pictures = self.pictures()
-        for name, figure in pictures.items():
-            canvas.save(figure, folder / f"{name}.pdf")
-            canvas.save(figure, folder / f"{name}.png")
+        for name, kind in itertools.product(_PICTURES, ("pdf", "png")):
+            if name in pictures:
+                canvas.save(pictures[name], folder / f"{name}.{kind}")
+            else:
+                (folder / f"{name}.{kind}").unlink(missing_ok=True)
         contents = (
             self._page({name: (folder / f"{name}.png").read_bytes() for name in pictures}).encode(),
             f"{json.dumps(self.as_json())}\n".encode(),
@@ -192,11 +196,11 @@ class Comparison:
         loss = next((x for x in self.losses if x.versus == rival), None)
         if loss:
             is_clear = loss.difference.mean > 2 * loss.difference.stderr
-            found = "It loses most" if is_clear else "A search found no clear loss. It does worst"
+            found = "that it loses most" if is_clear else "no clear loss. It does worst"
             own, theirs = text.estimate(*loss.regret), text.estimate(*loss.rival_regret)
             yield (
-                f"{found} on {loss.instance} at horizon {loss.horizon:,}: on fresh runs its "
-                f"regret is {own}, and the rival's {theirs}."
+                f"A search at horizon {loss.horizon:,} found {found} on {loss.instance}: on fresh "
+                f"runs its regret is {own}, and the rival's {theirs}."
             )
         if len(self.fair) and len(fair := self.fair[self.fair.rival == rival]):
             yield _fairness(lines, fair)
@@ -357,7 +361,7 @@ def _odds(chance: Estimate) -> str:
         return "too small to measure"
     rare = f"1 in {float(f'{1 / chance.mean:.2g}'):,.0f}"
     size = rare if chance.mean < 0.1 else f"{min(chance.mean, 1):.2f}"
-    return f"of {size} (± {chance.stderr / chance.mean:.0%})"
+    return f"of {size} (relative error {chance.stderr / chance.mean:.0%})"
 
 
 def _tag(name: str, content: str, attributes: str = "") -> str:

@@ -81,7 +81,9 @@ class Graph:
         means, family = np.asarray(arms.means, float), arms.family
         is_exponential = arms.reward_law in ("bernoulli", "gaussian", "poisson", "exponential")
         if family is None or not is_exponential or arms.arm_values is not None:
-            return Bound(name, math.nan, "the bound on a graph is for a one-parameter family")
+            return Bound(
+                name, math.nan, "the bound on a graph is for means in a one-parameter family"
+            )
         peaks, constant = self._peaks_and_constant(family, means)
         if peaks > 1:
             return Bound(name, math.nan, f"the means are not unimodal on {shape}")

@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 import runpy
+import sys
 import traceback
 import typing
 from collections.abc import Callable, Iterator
@@ -108,6 +109,7 @@ def from_file(path: Path, name: str) -> object:
     if not path.is_file():
         raise InputError(f"there is no file {str(path)!r}")
     process.folder = None
+    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
     with _errors_located_in(path, klx.PrecisionError):
         defined = runpy.run_path(str(path), run_name="klx_user_file")
     if name not in defined:

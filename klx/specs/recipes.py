@@ -27,7 +27,7 @@ from klx.arms.tables import ENDINGS, NamedDiscrete
 from klx.environments import Environment
 from klx.environments.base import laws_in
 from klx.exploration.calling import Exploration, formulas_in
-from klx.exploration.parser import KNOWN_NUMBERS, OF_FAMILY, OF_REWARDS, VARIABLES, parse
+from klx.exploration.parser import EACH, KNOWN_NUMBERS, OF_FAMILY, OF_REWARDS, VARIABLES, parse
 from klx.families import Family
 from klx.policies.base import AnyPolicy, suited
 from klx.specs import catalogue, wrappers
@@ -291,6 +291,8 @@ class Reader:
         for name in sorted(given.keys() - free):
             raise InputError(f"the formula {quote(text)} has no constant {quote(name)}")
         for name in sorted(free.difference(given, self.grid)):
+            if name in EACH:
+                raise InputError(f"{name} is each arm's in turn: put it inside sum_arms(...)")
             raise InputError(
                 f"the formula {quote(text)} has no value for {quote(name)}: add '; {name}=1' to "
                 f"it, or put it in the grid (its arguments are {', '.join((*variables, *words))})"

@@ -54,6 +54,7 @@ def test_json_has_the_fixed_keys_and_the_true_ratio(capsys):
         ("--g log(t) --versus ucb --arms bernoulli:0.5,0.4,0.3 --horizon 2", "horizon"),
         ("--g log(t) --versus ucb --arms bernoulli:repeat(0.5,2000)", "--horizon"),
         (f"--g log(t) --versus ucb {FLAGS} --runs 1", "runs"),
+        ("--g log(t) --versus ucb --arms bernoulli-prior:2 --runs 64", "at least 256"),
         (f"--g log(t) --versus ucb {FLAGS} --out .", "--overwrite"),
         (f"--g log(t) --versus ucb {FLAGS} --out report.html", "is a file"),
     ],
@@ -194,3 +195,16 @@ def test_policies_of_equal_regret_seldom_get_a_verdict():
     false = sum((lines.verdict != "tie").any() for lines in found)
     print(f"{false} of 100 seeds had a false verdict")
     assert false <= 10
+
+
+@pytest.mark.slow
+def test_other_regrets_get_no_map_and_no_files_of_an_earlier_comparison(tmp_path):
+    (tmp_path / "sweeps").mkdir()
+    earlier = [tmp_path / "map.png", tmp_path / "sweeps" / "rival-1-map-1.nc"]
+    for path in (*earlier, mine := tmp_path / "sweeps" / "notes.txt"):
+        path.write_text("")
+    given = SMALL | {"arms": "bernoulli:0.9,0.5; cvar=0.5", "out": tmp_path, "overwrite": True}
+    found = klx.compare("ucb", "imed", **given)
+    assert found.map.empty and not found.losses
+    assert not any(path.exists() for path in earlier)
+    assert mine.exists() and (tmp_path / "sweeps" / "rival-1-suite-1.nc").exists()

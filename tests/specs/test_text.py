@@ -1,5 +1,7 @@
 """Arms, policies and formulas, as people type them."""
 
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -272,3 +274,10 @@ def test_a_wrong_name_is_refused_with_the_likeliest(text, as_method, as_policy):
         read_method(Reader(), text, None, {})
     with pytest.raises(klx.InputError, match=as_policy):
         Reader().policy(text)
+
+
+def test_a_users_file_can_import_the_file_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (tmp_path / "beside_mine.py").write_text("C = 3")
+    (tmp_path / "mine.py").write_text("from beside_mine import C")
+    assert catalogue.from_file(tmp_path / "mine.py", "C") == 3
