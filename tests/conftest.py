@@ -18,10 +18,11 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The examples of slopes and tuning play many runs, and a docstring cannot carry a mark."""
+    """A long test is a slow one. So is a docstring's example, which cannot carry a mark."""
     for item in items:
-        if item.nodeid.startswith("klx/sensitivity/"):
+        if item.nodeid.startswith("klx/") or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 
 

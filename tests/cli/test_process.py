@@ -8,7 +8,6 @@ import sys
 import jax
 import pytest
 
-from klx import policies
 from klx.cli import cache
 from klx.specs import catalogue
 
@@ -237,8 +236,8 @@ def test_list_gives_every_policy_with_its_rule(klx):
     names = {line.split()[0] for line in lines if line}
     assert {"kl-ucb", "thompson", "negative-binomial", "bernoulli-prior"} <= names
     assert names.isdisjoint({"index", "rescaled", "family", "log-partition", "arms"})
-    for name in catalogue.policies():
-        rule = getattr(policies, name.replace("-", "_")).__doc__.splitlines()[0]
+    for name, factory in catalogue.policies().items():
+        rule = factory.__doc__.splitlines()[0]
         assert any(line.startswith(f"{name} ") and rule in line for line in lines)
 
 

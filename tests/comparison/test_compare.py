@@ -29,6 +29,7 @@ def exact(policy, arms, horizon=50):
     return klx.exact(Reader().policy(policy).build({}, arms), arms, horizon)
 
 
+@pytest.mark.slow
 def test_json_has_the_fixed_keys_and_the_true_ratio(capsys):
     line = f"compare --policy ucb --versus ucb:c=4 --versus ucb {FLAGS} --verdicts-only --json"
     assert execute(shlex.split(line)) == 0

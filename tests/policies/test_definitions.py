@@ -66,7 +66,7 @@ def test_no_policy_is_left_out():
         if inspect.isfunction(item) and not item.__module__.endswith("empirical")
     }
     tools = {"index", "rescaled", "fair_argmax", "load_state", "save_state"}
-    tools |= {"sliding_window", "discounted", "restarting"}
+    tools |= {"sliding_window", "discounted", "restarting", "at_arm", "for_each_arm", "plus_one"}
     in_test_rivals = {"kl_ms", "epsilon_greedy", "tsallis_inf", "cp_ucb_2011"}
     assert own == {*INDEXED, "dmed", "dmed_plus", "thompson", "chk", *in_test_rivals, *tools}
 

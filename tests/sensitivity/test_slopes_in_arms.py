@@ -71,6 +71,7 @@ def test_a_mean_at_the_end_of_its_range_is_refused():
         regret_slopes(policies.ucb(), klx.arms.Bernoulli([1, 0.5]), KEY, 5, 8, of="arms")
 
 
+@pytest.mark.slow
 def test_tied_best_arms_have_no_slope():
     with pytest.raises(klx.InputError, match="where the best arms tie"):
         regret_slopes(klx.policies.ucb(), klx.arms.Bernoulli([0.5, 0.5]), KEY, 20, 8, of="arms")

@@ -10,7 +10,7 @@ from klx import sweep
 from klx.studies.spec import read_spec
 from klx.studies.study import Study
 
-TWO = {"arms": "bernoulli:0.9,0.8", "policy": ["kl-ucb", "thompson"]}
+TWO = {"arms": "bernoulli:0.9,0.8", "policy": ["kl-ucb", "dmed"]}
 
 
 def cells(**spec):

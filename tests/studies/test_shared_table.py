@@ -27,11 +27,11 @@ def any_size(monkeypatch):
 
 
 def times_log(c, t, n):
-    return c * jax.numpy.log(t)
+    return c * jax.numpy.log(t) + t % 1
 
 
 def with_a_function(c, family=None):
-    """kl-UCB with g = c log t; but a function, unlike a formula, gets no strides."""
+    """kl-UCB with g = c log t; but a remainder, here 0, cannot be bounded, so it gets no strides."""
     return klx.policies.kl_ucb(jax.tree_util.Partial(times_log, c), family)
 
 
@@ -69,7 +69,7 @@ def test_a_table_is_used_only_where_it_pays_and_fits():
     assert not shape_of().table
     assert not shape_of(runs=10_000, horizon=5000).table
     assert not shape_of(runs=10_000, grid={"gap": [0.1, 0.3], "c": [1, 2]}).table
-    assert shape_of(runs=1000, policy={"own": with_a_function}).table
+    assert not shape_of(runs=1000, policy={"own": with_a_function}).table
     assert not shape_of(runs=1000, policy="ucb:c=c; window=100").table
     assert not shape_of(arms="gaussian:0.9,0.9-gap", horizon=10**6, engine="rounds").table
 

@@ -136,6 +136,7 @@ def test_a_trillion_rounds_against_a_first_passage_law():
     assert abs(pulls.mean() - law @ np.arange(len(law))) < 4 * stats.sem(pulls)
 
 
+@pytest.mark.slow
 def test_sure_rewards_give_the_very_round_of_a_late_pull():
     """UCB on (1, 0) makes its 14th pull of the worse arm near t = 2e11."""
     with mpmath.workdps(40):
