@@ -307,10 +307,10 @@ _WHOLE: dict[str, _Rule] = {
 }
 _EXACT: dict[str, _Rule] = {
     **_WHOLE,
-    "abs": _even,
     **dict.fromkeys((*_LOGIC, *_STEPS), _rising),
     **dict.fromkeys(("neg", "not"), _monotone(-1)),
 }
+_EXACT["abs"] = _even
 _RISING = ("log", "log1p", "exp", "exp2", "expm1", "sqrt", "cbrt", "tanh", "logistic", "erf")
 _RULES: dict[str, _Rule] = {
     **_EXACT,

@@ -31,7 +31,7 @@ def times_log(c, t, n):
 
 
 def with_a_function(c, family=None):
-    """kl-UCB with g = c log t; but a remainder, here 0, cannot be bounded, so it gets no strides."""
+    """kl-UCB with g = c log t; but a remainder, here 0, cannot be bounded: no strides."""
     return klx.policies.kl_ucb(jax.tree_util.Partial(times_log, c), family)
 
 

@@ -37,7 +37,9 @@ class Progress(NamedTuple):
     retry: Array  # the time at which strides are next tried
 
 
-def play_strides(block: Block, recorder: Recorder, times: Array, pace: Pace) -> tuple[Kept, Progress]:
+def play_strides(
+    block: Block, recorder: Recorder, times: Array, pace: Pace
+) -> tuple[Kept, Progress]:
     """Play a block to each of the times."""
     policy = in_first_lane(block.policy, block.policy_axes)
     way = ByFloor if one_solve.serves(policy, block.environment) else ByBox
