@@ -75,7 +75,7 @@ def _draw_functions(table: pd.DataFrame) -> Figure:
     axes[0].set(xlim=(1, horizon), ylim=(-0.3, 21))
     axes[1].set(xlim=(10, horizon), ylim=(0.79, 1.1))
     axes[2].set(xlim=(10, horizon), ylim=(0, 60))
-    label(axes[0], "pulls n", "g(t, n)", f"At t = T = {horizon:,}; x = T / Kn")
+    label(axes[0], "pulls n", "g(t, n)", f"t = T = {horizon:,}; x = T/Kn")
     label(axes[1], "pulls n", "index", f"For a sample mean of {TWO_MEANS[1]}")
     label(axes[2], "time", "mean regret", f"On arms {TWO_MEANS}")
     legend_below(figure, named_lines(axes[0]), 3)
