@@ -19,6 +19,8 @@ EVERY = {
     "discount": lambda: policies.discounted(policies.thompson(), 0.7),
     "restart": lambda: policies.restarting(policies.ucb()),
 }
+# The contributed policies do not offer the chances of their choices.
+CORE = [name for name, make in EVERY.items() if "contrib" not in make.__module__]
 COMMON = ["kl-ucb", "thompson", "dmed", "rescaled", "window"]
 
 
@@ -219,7 +221,7 @@ def test_other_numbers_and_several_arms_compile_nothing_more(compilations, unopt
     assert len(set(step(2.0).tolist())) == 2 and not compilations
 
 
-@pytest.mark.parametrize("name", [x if x in COMMON else slow(x) for x in EVERY])
+@pytest.mark.parametrize("name", [x if x in COMMON else slow(x) for x in CORE])
 def test_choices_have_the_chances_that_are_given(name, unoptimised):
     policy, draws = EVERY[name](), 4000
     choose = jax.jit(jax.vmap(policy.select, (None, 0)))
