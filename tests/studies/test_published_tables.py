@@ -29,8 +29,9 @@ def test_the_commands_of_a_papers_section(tmp_path, monkeypatch, unoptimised):
     text = (ROOT / "experiments" / "paper-section" / "spec.toml").read_text("utf-8")
     assert text.split("\n", 1)[1] in page
     spec = tomllib.loads(text)
-    spec |= {"horizon": 20, "runs": 8, "policy": spec["policy"]["new variant"]}
+    policies = {name: spec["policy"][name] for name in ("new variant", "kl-UCB++")}
+    spec |= {"horizon": 20, "runs": 8, "policy": policies}
     klx.sweep(spec | {"grid": spec["grid"] | {"k": [2, 5]}}, "section.nc")
     for command in re.findall(r"^klx (show .*)", page, re.MULTILINE):
-        assert execute(shlex.split(command)) == 0
-    assert len(list(tmp_path.iterdir())) == 6
+        assert execute(shlex.split(command.replace("100,1000,5000", "10,20"))) == 0
+    assert len(list(tmp_path.iterdir())) == 9
