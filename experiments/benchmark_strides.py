@@ -74,7 +74,7 @@ class UCBV(policies.IndexPolicy):
 
 
 def indices():
-    """IMED and UCB-V. A klx with no typed index sweeps the class, over fewer runs."""
+    """IMED and UCB-V. A klx with no typed index sweeps the class."""
     for name, means in INSTANCES.items():
         for label, policy in (("IMED", policies.imed()), ("a function", policies.index(ucb_v))):
             for horizon, runs in ((1000, 32_768), (HORIZON, 1024)):
@@ -87,7 +87,7 @@ def indices():
         if importlib.util.find_spec("klx.engines.boxes"):
             study["index"] = "mean + sqrt(2 * variance * log(t) / n) + c * log(t) / n"
         else:
-            study |= {"policy": f"{__file__}:UCBV:c=c", "runs": 4}
+            study["policy"] = f"{__file__}:UCBV:c=c"
         seconds, _ = timed(functools.partial(klx.sweep, study), repeats=1)
         speed = 256 * study["runs"] * HORIZON / seconds / 1e6
         print(f"{f'256 values of an index, {name}':<48}{speed:>8.1f} M/s", flush=True)
