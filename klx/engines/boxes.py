@@ -26,8 +26,10 @@ from klx.policies.statistics import Statistics
 # A box is sized to use up this share of the lead.
 _SHARE = 0.85
 # What an index policy must not override, if it is to be a function of `Statistics` and no more.
-_STOCK = ("init", "seeded", "select", "update", "_observe", "_empty", "_as_counted")
-_STOCK_CHOICE = ("select_with_state", "_has_prior", "_first_pull", "_tie_word")
+_STOCK = (
+    *("init", "seeded", "update", "_observe", "_empty", "_as_counted"),
+    *("select", "select_with_state", "_has_prior", "_first_pull", "_tie_word"),
+)
 
 
 class _Given(NamedTuple):
@@ -68,9 +70,7 @@ def _indices(policy: IndexPolicy, state: Statistics, given: _Given | None = None
 
 def why_not_boxed(policy: AnyPolicy, arms: int) -> str:
     """Say why the policy's index cannot be bounded over a box; or return an empty text."""
-    if not isinstance(policy, IndexPolicy) or overrides(
-        policy, IndexPolicy, *_STOCK, *_STOCK_CHOICE
-    ):
+    if not isinstance(policy, IndexPolicy) or overrides(policy, IndexPolicy, *_STOCK):
         name = type(policy).__name__.lstrip("_")
         return f"only an index of counts, means and variances can be bounded ahead, not {name}"
     step = missing_rule(_bounds_at_start, policy, jnp.zeros(arms))
