@@ -82,8 +82,12 @@ def tune(
     family: options.Family = None,
     horizon: options.Horizon = 200,
     steps: Annotated[int, number("--steps", "Steps of Adam.")] = 300,
-    runs: Annotated[int, number("--runs", "Pairs of runs in a step, on each instance.")] = 2048,
-    test_runs: Annotated[int, number("--test-runs", "Fresh runs for the report.")] = 100_000,
+    runs: Annotated[
+        int | None, number("--runs", "Pairs of runs in a step; 2,048, or fewer if they are long.")
+    ] = None,
+    test_runs: Annotated[
+        int | None, number("--test-runs", "Fresh runs for the report; 100,000, or fewer if long.")
+    ] = None,
     seed: options.Seed = 0,
     scale: Scale = 0.1,
     method: _Method = None,
@@ -108,6 +112,7 @@ def tune(
     """
     from klx.exploration import Formula, Table
     from klx.sensitivity.parameters import find_g, floating, g_of, role_in, with_g
+    from klx.sensitivity.tuning import run_counts
     from klx.specs.recipes import Reader
     from klx.specs.wrappers import written
 
@@ -120,6 +125,7 @@ def tune(
     if out and not overwrite:
         require_new(out)
     default = "log(t)" if table else "c*log(t); c=1"
+    runs, test_runs = run_counts(horizon, runs, test_runs)
 
     def work() -> tuple[str, str, "Arms | Environment", "Tuned"]:
         instances = [options.arms_of(text) for text in arms]

@@ -89,13 +89,13 @@ def tune(
     arms: Arms | Environment | Sequence[Arms | Environment],
     key: Array,
     horizon: int,
-    runs: int = 2048,
+    runs: int | None = None,
     *,
     steps: int = 300,
     optimiser: "optax.GradientTransformation | None" = None,
     scale: float = 0.1,
     method: str | None = None,
-    test_runs: int = 100_000,
+    test_runs: int | None = None,
     worst: bool = True,
     progress: Progress | None = None,
     of: str | None = None,
@@ -117,14 +117,16 @@ def tune(
             lowered.
         key: A JAX random key.
         horizon: The number of rounds in a run.
-        runs: The pairs of runs in a step, on each instance.
+        runs: The pairs of runs in a step, on each instance. The default is 2²⁷ / horizon, from 128
+            up to 2,048.
         steps: The number of steps.
         optimiser: Any optax optimiser. The default is Adam, at a rate that falls from 0.1 along a
             cosine.
         scale: The width of the secants, as in `expected_regret`.
         method: As in `expected_regret`. The default is paired runs, or the last split for a g with
             over 16 numbers.
-        test_runs: The number of fresh runs on which the result is measured.
+        test_runs: The number of fresh runs on which the result is measured. The default is
+            2³¹ / horizon, from 2,048 up to 100,000.
         worst: Whether to search for the tuned policy's worst case.
         progress: A function that is called as `progress(done, total)` after each step.
         of: Whose numbers to move: "g" or "policy". The default is g, or the policy if its numbers
@@ -149,8 +151,7 @@ def tune(
     whole_number(len(instances), "the number of instances", 1, MAX_INSTANCES)
     require_host("tune", (policy, versus, instances, key, scale))
     scale, steps = SCALE.check(scale, "scale"), whole_number(steps, "steps", 1, MAX_STEPS)
-    runs = whole_number(runs, "runs", 2, MAX_RUNS)
-    test_runs = whole_number(test_runs, "test_runs", 2, MAX_RUNS)
+    runs, test_runs = run_counts(horizon, runs, test_runs)
     start = policy_of(policy)
     problems = [make_problem(start, x, key, horizon, runs, []) for x in instances]
     parameters = Parameters.of(policy, of)
@@ -183,6 +184,17 @@ def tune(
     found = _worst_like(hardest, instances, test_runs, versus) if worst else None
     summary = *after[last], *before[first], after
     return Tuned(tuned, find_g(tuned), *summary, found, method, history, numbers, rival)
+
+
+def run_counts(horizon: int, runs: int | None, test_runs: int | None) -> tuple[int, int]:
+    """Check the runs of a step and of the test. By default, a long horizon has fewer of both."""
+    horizon = whole_number(horizon, "the horizon", 1, 10**18)
+    if runs is None:
+        runs = min(max(2**27 // horizon, 128), 2048)
+    if test_runs is None:
+        test_runs = min(max(2**31 // horizon, 2048), 100_000)
+    runs = whole_number(runs, "runs", 2, MAX_RUNS)
+    return runs, whole_number(test_runs, "test_runs", 2, MAX_RUNS)
 
 
 def _method_for(
