@@ -161,7 +161,7 @@ def test_acceptance_tests_do_not_cancel(x64, mean, tolerance):
         limits = [x**2 / 2 + d * (1 - v + mpmath.log(v)) for x, v in zip(z, cubes, strict=True)]
     limits = np.exp(np.array(limits, float))
     with jax.enable_x64(x64):
-        ours = jax.jit(sampling._poisson_chance)(jnp.asarray(counts), jnp.asarray(mean))
+        ours = jax.jit(sampling.poisson_chance)(jnp.asarray(counts), jnp.asarray(mean))
         u = np.minimum(limits * np.array([[1 - tolerance / 20], [1 + tolerance / 20]]), 2)
         below, above = jax.jit(sampling._try_gamma)(z[None], u, mean)
         assert (below > 0).all() and (above == -1).all()

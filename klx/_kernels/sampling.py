@@ -228,7 +228,7 @@ def _try_poisson(key: Array, number: Array, mean: Array) -> Array:
     offset, hat = _poisson_hat(mean, edge, jnp.where(low & 1, 1, -1))
     whole = jnp.floor(mean)
     k = settled(whole + jnp.floor(offset + (mean - whole)))
-    rejected = (k < 0) | (uniform(key, 2 * number + 1) * hat >= _poisson_chance(k, mean))
+    rejected = (k < 0) | (uniform(key, 2 * number + 1) * hat >= poisson_chance(k, mean))
     return jnp.where(rejected, -1, k)
 
 
@@ -241,7 +241,8 @@ def _poisson_hat(mean: Array, edge: Array, side: Array) -> tuple[Array, Array]:
     return side * (2 * a / edge + b) * (0.5 - edge) + 0.43, area / (a / edge**2 + b)
 
 
-def _poisson_chance(k: Array, mean: Array) -> Array:
+def poisson_chance(k: Array, mean: Array) -> Array:
+    """The chance of the count k."""
     count = jnp.maximum(k, 1)
     cost = poisson_kl(count, mean, mean - count) + stirling_error(count)
     chance = jnp.exp(-cost) * lax.rsqrt(count) * (2 * math.pi) ** -0.5

@@ -14,7 +14,7 @@ from klx._checks import no_gradient
 from klx._kernels.lanes import settled
 from klx.arms.base import Arms, arms_of_run, is_prior
 from klx.arms.laws import tiltable
-from klx.engines.problem import Problem
+from klx.engines.problem import Luck, Problem
 from klx.environments.base import (
     Environment,
     Feedback,
@@ -57,14 +57,9 @@ class Block(NamedTuple):
             block = block._replace(environment=drawn, environment_axis=-1)
         if (luck := problem.luck) is None:
             return block
-
-        def tilt(_: Policy, environment: Environment, streams: Streams, *luck: Array) -> Streams:
-            law = tiltable(laws_in(environment)[0])
-            assert law is not None
-            tilted = Tilted(jnp.int32(luck[0]), law.tilted(luck[1]))
-            return dataclasses.replace(streams, tilted=tilted)
-
-        return block._replace(streams=no_gradient(block.each(tilt, luck.length, luck.theta.T)))
+        by_lane = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), luck)
+        streams = block.each(lambda _, x, own, luck: with_tilt(own, laws_in(x)[0], luck), by_lane)
+        return block._replace(streams=no_gradient(streams))
 
     @property
     def lanes(self) -> int:
@@ -107,6 +102,14 @@ def environment_of_run(environment: Environment, streams: Streams) -> Environmen
         return jax.tree.map(lambda x: settled(x) if x.dtype.kind == "f" else x, arms)
 
     return with_laws(environment, drawn)
+
+
+def with_tilt(streams: Streams, arms: Arms, luck: Luck) -> Streams:
+    """Return one run's streams, with the first rewards that its luck gives these arms."""
+    law = tiltable(arms)
+    assert law is not None
+    tilted = Tilted(jnp.int32(luck.length), law.tilted(luck.theta), luck.start)
+    return dataclasses.replace(streams, tilted=tilted)
 
 
 def tilted_size(arms: Arms | Environment) -> int:

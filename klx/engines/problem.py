@@ -20,6 +20,7 @@ from klx.engines.strides.pace import Pace, pace_of
 from klx.engines.thinning.admission import Thinning, is_thinned
 from klx.environments.base import Environment, as_arms, as_environment, laws_in, layers_of
 from klx.environments.late import Batched, is_late
+from klx.environments.streams import Start
 from klx.exploration.soundness import limits_of
 from klx.policies.base import AnyPolicy, as_policy, choice_changes_state, sized, unwrapped
 from klx.policies.live import FLOAT32_ROUNDS
@@ -41,6 +42,7 @@ class Luck(NamedTuple):
     length: Array  # (runs,), 0 for a plain run
     theta: Array  # (runs, arms)
     weight: Array  # (runs,)
+    start: Start | None = None  # of each run, if the arms can have narrow starts
 
 
 class Problem(NamedTuple):

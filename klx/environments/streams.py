@@ -13,11 +13,25 @@ from klx._random import call_with_key, portable, random_bits
 from klx.arms import Arms
 
 
+class Start(NamedTuple):
+    """The first rewards of some arms of one run, which were drawn beforehand."""
+
+    arms: Array  # (rows,), with -1 for a row that is not used
+    rewards: Array  # (rows, rewards)
+
+    def reward(self, arm: Array, earlier_pulls: ArrayLike, otherwise: Array) -> Array:
+        rows, length = self.rewards.shape
+        row = sum(jnp.where(self.arms[i] == arm, i + 1, 0) for i in range(rows)) - 1
+        place = jnp.clip(row * length + earlier_pulls, 0, rows * length - 1)
+        return jnp.where(row >= 0, self.rewards.ravel()[place], otherwise)
+
+
 class Tilted(NamedTuple):
-    """The laws from which one run draws the first `length` rewards of each arm."""
+    """The laws from which one run draws the first `length` rewards of each arm, but for `start`."""
 
     length: Array
     arms: Arms
+    start: Start | None = None
 
 
 @pytree
@@ -50,6 +64,8 @@ class Streams:
         reward = call_with_key(arms.draw, arm, key)
         if self.tilted is not None:
             early = call_with_key(self.tilted.arms.draw, arm, key)
+            if self.tilted.start is not None:
+                early = self.tilted.start.reward(arm, earlier_pulls, early)
             reward = jnp.where(earlier_pulls < self.tilted.length, early, reward)
         return no_gradient(jnp.asarray(reward, float))
 

@@ -17,7 +17,6 @@ from klx.questions.base import Point
 from klx.results.sums import MOST_RUNS
 from klx.studies.ledger import Job, Ledger
 from klx.studies.study import Study
-from klx.unlucky.estimate import stages
 from klx.unlucky.runs import is_small_job
 
 _Item = TypeVar("_Item")
@@ -90,7 +89,7 @@ def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]
     plain = _shape_for(study, platform, devices, runs, 0, _TILE)._replace(runs=runs)
     if not study.can_be_unlucky(points[0]):
         return plain, plain
-    stage = next(stages(runs)).stop
+    stage = study.stages()[0].stop
     is_small = is_small_job(points[0].arms, study.rounds / len(study.policies))
     if is_small and not any(study.on_host):
         # A chunk that is wider than a stage would be filled up with runs that count for nothing.

@@ -32,8 +32,8 @@ from klx.results.sums import WEIGHT, Layout, add_up, add_up_unlucky
 from klx.studies.ledger import Entry, Job
 from klx.studies.plan import Shape, effort_of, pace_at
 from klx.studies.study import Study
-from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_tilts
-from klx.unlucky.tilts import Tilts
+from klx.unlucky.mixture import Mixture
+from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_mixture
 
 # The named numbers of some jobs, each (jobs, runs, ...).
 _Numbers = Mapping[str, ArrayLike]
@@ -159,9 +159,9 @@ class Runner:
             return None
         horizon = np.int32(points[0].horizon)
 
-        def tilts(point: Point) -> Tilts | None:
+        def tilts(point: Point) -> Mixture | None:
             return self._tilts.get(
-                point.key, lambda: jax.device_get(shared_tilts(point.arms, horizon))
+                point.key, lambda: jax.device_get(shared_mixture(point.arms, horizon))
             )
 
         def find() -> Luck:

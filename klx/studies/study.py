@@ -27,7 +27,8 @@ from klx.results.sums import Histogram, Layout, Number
 from klx.specs.recipes import Origin, Reader, Recipe
 from klx.specs.syntax import Numbers
 from klx.studies.spec import Spec
-from klx.unlucky.runs import can_be_unlucky
+from klx.unlucky.estimate import stages
+from klx.unlucky.runs import can_be_unlucky, fewest_unlucky
 
 _CELLS_NAMED = 8
 # The variables of every result.
@@ -99,6 +100,17 @@ class Study:
         if not self.layout.is_weighted or not point.rounds:
             return False
         return self._once(structure(point.arms), lambda: can_be_unlucky(point.arms))
+
+    def fewest_unlucky(self) -> np.ndarray:
+        """Give the unlucky runs that each point plays whatever they show; 0 if it can play none."""
+        return np.array(
+            [self.can_be_unlucky(x) and fewest_unlucky(x.arms) for x in self.points], int
+        )
+
+    def stages(self) -> list[range]:
+        """Give the unlucky runs of each stage; none, if no point can play any."""
+        fewest = self.fewest_unlucky()
+        return list(stages(self.spec.runs, int(fewest[fewest > 0].min()))) if fewest.any() else []
 
     def played_cells(self) -> np.ndarray:
         """Say which cells, (points, policies), are played: not refused, nor the copy of another."""

@@ -26,7 +26,6 @@ from klx.studies.runner import AnyRunner, Played, runner_for
 from klx.studies.spec import read_spec
 from klx.studies.store import Store
 from klx.studies.study import Study
-from klx.unlucky.estimate import stages
 from klx.unlucky.runs import FIRST_UNLUCKY
 
 # Chunks that each thread of a cluster plays between two exchanges of sums.
@@ -127,7 +126,7 @@ def run_study(
             _replace_doubted(study, ledger, again, str(out))
         meter = _Meter(progress)
         fill(ledger, store, plain, is_played)
-        for stage in stages(len(plain)):
+        for stage in study.stages():
             runs = range(FIRST_UNLUCKY + stage.start, FIRST_UNLUCKY + stage.stop)
             wanted = (ledger.ends() > runs.start) | is_played & _need_more(
                 study, ledger, stage.start
@@ -188,15 +187,12 @@ def describe_devices() -> str:
 
 def _need_more(study: Study, ledger: Ledger, unlucky: int) -> np.ndarray:
     """Say which cells have so many unlucky runs, and should have more."""
-    can = np.array([[study.can_be_unlucky(point)] for point in study.points])
-    if not can.any():
-        return can
-    totals = study.totals(ledger.sums).at_horizon()
-    wanted = can & (totals.pieces["/unlucky"] == unlucky) & (totals.failed == 0)
-    if unlucky:
-        parts = totals.parts(study.layout.fields[0].name)
-        wanted &= parts.need_more(study.spec.runs, unlucky).reshape(*wanted.shape, -1).any(-1)
-    return wanted
+    fewest, totals = study.fewest_unlucky()[:, None], study.totals(ledger.sums).at_horizon()
+    wanted = (fewest > 0) & (totals.pieces["/unlucky"] == unlucky) & (totals.failed == 0)
+    if not unlucky:
+        return wanted
+    in_doubt = totals.parts(study.layout.fields[0].name).need_more(study.spec.runs, unlucky)
+    return wanted & (in_doubt.reshape(*wanted.shape, -1).any(-1) | (unlucky < fewest))
 
 
 class _Meter:

@@ -9,7 +9,7 @@ from klx._checks import Floats, library_for
 from klx._estimate import Estimate
 
 # A cell starts with an unlucky run for so many plain runs. Their number is a power of two.
-_PLAIN_RUNS_EACH, _FEWEST = 16, 32
+_PLAIN_RUNS_EACH = 16
 # It stops at twice the plain runs, or at this number if that is more.
 _ALWAYS_ALLOWED = 512
 # Rare runs are worth a mention if they hold this share of a mean, and have at most this chance.
@@ -70,12 +70,12 @@ class Parts(NamedTuple):
         return dominate | (self.estimate.stderr == 0) & (unlucky < _ALWAYS_ALLOWED)
 
 
-def stages(runs: int) -> Iterator[range]:
+def stages(runs: int, fewest: int) -> Iterator[range]:
     """Yield the unlucky runs of each stage. After each, a cell goes on only if it needs more.
 
     The stages end at powers of two whatever the runs, so that runs can be added later.
     """
-    first, stop = 0, max(_FEWEST, 2 ** (-(-runs // _PLAIN_RUNS_EACH) - 1).bit_length())
+    first, stop = 0, max(fewest, 2 ** (-(-runs // _PLAIN_RUNS_EACH) - 1).bit_length())
     while first < max(2 * runs, _ALWAYS_ALLOWED):
         yield range(first, stop)
         first, stop = stop, 2 * stop

@@ -22,6 +22,7 @@ from klx.unlucky.estimate import Parts, in_words, stages
 from klx.unlucky.runs import (
     FIRST_UNLUCKY,
     can_be_unlucky,
+    fewest_unlucky,
     is_small_job,
     leap_with_weights,
     with_luck,
@@ -171,12 +172,10 @@ def weighted_runs(
         return WeightedRuns(times, account, weights, runs)
 
     # Batches of one size share a program, and in a small job that of the plain runs.
-    batches, size = (
-        [play(run_ids)],
-        runs if is_small else max(next(stages(runs)).stop, _LEAST_BATCH),
-    )
+    all_stages = list(stages(runs, fewest_unlucky(arms)))
+    batches, size = [play(run_ids)], runs if is_small else max(all_stages[0].stop, _LEAST_BATCH)
     found = first(0)
-    for stage in stages(runs) if has_tilt else ():
+    for stage in all_stages if has_tilt else ():
         while (played := size * (len(batches) - 1)) < stage.stop:
             batches.append(play(FIRST_UNLUCKY + played + np.arange(size)))
         found = first(stage.stop)

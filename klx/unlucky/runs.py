@@ -7,24 +7,24 @@ with the chance h, which gives the first term. An *unlucky* run is drawn from th
 them, so policies share their weights and stay paired.
 """
 
-import dataclasses
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from klx._checks import is_traced, no_gradient
-from klx._numerics import Sum, tolerant
+from klx._numerics import tolerant
 from klx._pytree import pytree, static
 from klx._random import portable, random_words, uniform
 from klx._runtime.dispatch import Effort, host_device, in_float64
 from klx._runtime.driver import lanes_for, over_runs
 from klx._runtime.programs import Program
 from klx.arms import Arms
+from klx.arms.base import is_prior
 from klx.arms.laws import law_of, tiltable
 from klx.engines.block import environment_of_run, tilted_size
 from klx.engines.leaps.lanes import TILT_LENGTHS
@@ -32,21 +32,24 @@ from klx.engines.leaps.playing import play_watching, result_of
 from klx.engines.problem import Luck, Problem
 from klx.engines.result import Result
 from klx.environments.base import Environment, as_environment, blank_arm, is_plain, laws_in
-from klx.environments.streams import Streams, Tilted
-from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
+from klx.environments.streams import Streams
+from klx.unlucky.mixture import Mixture
+from klx.unlucky.narrow import can_be_narrow
+from klx.unlucky.tilts import Tilts, tilts_of
 
 # Runs with this number or a higher one are unlucky. In a program's int32 they are negative.
 FIRST_UNLUCKY = 2**31
 # About the rounds that are played in the time that one more program takes to compile.
 _WORTH_A_PROGRAM = _WORTH_THREADS = 10**8
 _FEW_NUMBERS = 1024
-_FEWEST_FIXED = 256
+# Only a few of the narrow starts mislead any one policy, so it takes more runs to meet them.
+_FEWEST, _FEWEST_IF_NARROW, _FEWEST_FIXED = 32, 128, 256
 # The likelihood ratio at which a start is counted half by plain runs and half by unlucky ones.
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.
 _GOLDEN_WORD = np.uint32(0x9E3779B9)
-# The numbers of lengths and of depths. They cover any horizon of `simulate`, and of `leap`.
-_GRID, _LEAP_GRID = (17, 8), (len(TILT_LENGTHS), 12)
+# The numbers of a tilt's lengths and depths. They cover any horizon of `leap`.
+_LEAP_GRID = len(TILT_LENGTHS), 12
 
 
 @pytree
@@ -77,43 +80,43 @@ def can_be_unlucky(arms: Arms | Environment) -> bool:
     return answers[0]
 
 
-def shared_tilts(arms: Arms | Environment, horizon: ArrayLike) -> Tilts | None:
-    """Choose the tilts that all the runs have; or None, if each draws its own arms."""
-    return _SHARED_TILTS[tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
+def fewest_unlucky(arms: Arms | Environment) -> int:
+    """Give the unlucky runs that must be played to see whether more are needed."""
+    return _FEWEST_IF_NARROW if can_be_narrow(laws_in(arms)[0]) else _FEWEST
 
 
-def _shared_tilts(arms: Arms | Environment, horizon: Array) -> Tilts | None:
-    law = tiltable(no_gradient(laws_in(arms)[0]))
-    return None if law is None else tilts_of(law, horizon, as_environment(arms).width, _GRID)
+def shared_mixture(arms: Arms | Environment, horizon: ArrayLike) -> Mixture | None:
+    """Choose the mixture that all the runs have; or None, if each draws its own arms."""
+    return _SHARED_MIXTURE[tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
+
+
+def _shared_mixture(arms: Arms | Environment, horizon: Array) -> Mixture | None:
+    law = no_gradient(laws_in(arms)[0])
+    return None if is_prior(law) else Mixture.of(law, horizon, as_environment(arms).width)
 
 
 _BRIEFLY = functools.partial(Program, effort=Effort.LEAST)
-_SHARED_TILTS = Program(_shared_tilts), _BRIEFLY(_shared_tilts)
+_SHARED_MIXTURE = Program(_shared_mixture), _BRIEFLY(_shared_mixture)
 
 
 @tolerant
 def luck_of(
     arms: Arms | Environment,
-    shared: Tilts | None,
+    shared: Mixture | None,
     run_ids: Array,
     key: Array,
     horizon: Array,
     all_plain: bool = False,
 ) -> Luck:
-    """Give the tilt and the weight of each of a block's runs, whose `shared_tilts` are given."""
+    """Give the tilt and the weight of each of a block's runs, whose `shared_mixture` is given."""
     environment = no_gradient(jax.tree.map(jnp.asarray, as_environment(arms)))
 
     def of_run(streams: Streams, run: Array) -> Luck:
         own = laws_in(environment_of_run(environment, streams))[0]
-        law = tiltable(own)
-        assert law is not None
-        tilts = shared or tilts_of(law, horizon, environment.width, _GRID)
-        length, theta = _tilt_of_run(tilts, key, run, len(law))
-        if not all_plain:
-            streams = dataclasses.replace(streams, tilted=Tilted(length, law.tilted(theta)))
-        totals = lax.map(lambda x: _first_totals(own, streams, *x), (tilts.arms, tilts.longest))
-        counts = jnp.broadcast_to(lengths_of(_GRID[0]), totals.shape)
-        return Luck(length, theta, _weight(tilts, streams, run, totals, counts))
+        mixture = shared or Mixture.of(own, horizon, environment.width)
+        luck, ratio = mixture.draw(own, streams, _position(key, run), not all_plain and run < 0)
+        weight = _weight(ratio, streams, run)
+        return Luck(0 * weight, 0 * weight, weight) if all_plain else luck._replace(weight=weight)
 
     return jax.vmap(of_run)(Streams.of_runs(key, run_ids), run_ids)
 
@@ -130,7 +133,7 @@ def is_small_job(arms: Arms | Environment, rounds: float) -> bool:
 def with_luck(problem: Problem, all_plain: bool = False) -> Problem:
     """Return the problem with the luck of its runs, found on all the cores and devices."""
     arms, horizon = problem.arms, jnp.int32(problem.horizon)
-    shared = arms, shared_tilts(arms, horizon), problem.key, horizon
+    shared = arms, shared_mixture(arms, horizon), problem.key, horizon
     most = lanes_for(len(arms), room=0 if all_plain else tilted_size(arms))
     brief = not is_traced(horizon) and len(problem.run_ids) * int(horizon) < _WORTH_THREADS
     luck = over_runs(_LUCK_OF_ROWS[all_plain], shared, problem.run_ids, most, brief=brief)
@@ -164,8 +167,8 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
 
 
 def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:
-    arms, tilts, key, horizon = shared
-    return luck_of(arms, tilts, run_ids, key, horizon, all_plain)
+    arms, mixture, key, horizon = shared
+    return luck_of(arms, mixture, run_ids, key, horizon, all_plain)
 
 
 _LUCK_OF_ROWS = [functools.partial(_luck_of_rows, flag) for flag in (False, True)]
@@ -195,36 +198,25 @@ def _leap_tilts(
     law: Arms, key: Array, run_ids: Array, horizon: Array
 ) -> tuple[Tilts, Array, Array]:
     tilts = tilts_of(law, horizon, 1, _LEAP_GRID)
-    return tilts, *jax.vmap(lambda run: _tilt_of_run(tilts, key, run, len(law)))(run_ids)
+    length, theta = jax.vmap(lambda run: tilts.pick(_position(key, run), len(law)))(run_ids)
+    return tilts, length * (run_ids < 0), theta
 
 
 @_BRIEFLY
 def _leap_weights(tilts: Tilts, key: Array, run_ids: Array, *firsts: Array) -> Array:
-    streams = Streams.of_runs(key, run_ids)
-    return jax.vmap(functools.partial(_weight, tilts))(streams, run_ids, *firsts)
+    ratios = jax.vmap(tilts.likelihood_ratio)(*firsts)
+    return jax.vmap(_weight)(ratios, Streams.of_runs(key, run_ids), run_ids)
 
 
-def _tilt_of_run(tilts: Tilts, key: Array, run: Array, arms: int) -> tuple[Array, Array]:
+def _position(key: Array, run: Array) -> Array:
+    """Give the place in (0, 1) at which a run finds its start in the mixture."""
     # No run has the number that is folded in here.
     word = random_words(portable(key), np.uint32(2**32 - 3))[0] + jnp.uint32(run) * _GOLDEN_WORD
-    length, theta = tilts.pick(word, arms)
-    return length * (run < 0), theta
+    return ((word >> 8) + 0.5) * 2.0**-24
 
 
-def _first_totals(law: Arms, streams: Streams, arm: Array, longest: Array) -> Array:
-    """Sum an arm's first 1, 2, 4, ... rewards, as far as `longest`."""
-
-    def up_to(total: Sum, length: Array) -> tuple[Sum, Array]:
-        ends = jnp.int32(length // 2), jnp.int32(jnp.minimum(length, longest))
-        total = lax.fori_loop(*ends, lambda k, x: x.add(streams.reward(law, arm, k)), total)
-        return total, total.total
-
-    return lax.scan(up_to, Sum.zeros(()), lengths_of(_GRID[0]))[1]
-
-
-def _weight(tilts: Tilts, streams: Streams, run: Array, totals: Array, counts: Array) -> Array:
+def _weight(ratio: Array, streams: Streams, run: Array) -> Array:
     """Give an unlucky run's weight; and for a plain run, 1 if it is kept and else 0."""
-    ratio = tilts.likelihood_ratio(totals, counts)
     odds = (ratio / _EVEN_RATIO) ** 4
     is_kept = uniform(streams.for_luck()) * (1 + odds) < 1
     return jnp.where(run < 0, jnp.where(odds > 0, 1 / (ratio * (1 + 1 / odds)), 0), is_kept)

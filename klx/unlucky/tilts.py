@@ -50,14 +50,11 @@ class Tilts(NamedTuple):
         """(tilted arms,), the length of each one's longest tilt, or 0."""
         return jnp.max(lengths_of(self.share.shape[1]) * (self.theta != 0).any((1, 3)), 1)
 
-    def pick(self, word: Array, arms: int) -> tuple[Array, Array]:
-        """Turn a uniform uint32 into a tilt's length and θ, each with the chance of its share."""
-        ends = self.share.ravel().cumsum()
-        place = (ends <= ((word >> 8) + 0.5) * 2.0**-24 * ends[-1]).sum()
-        place = jnp.minimum(place, self.share.ravel().size - 1)
-        which, length, depth = jnp.unravel_index(place, self.share.shape)
+    def pick(self, position: Array, arms: int) -> tuple[Array, Array]:
+        """Turn a uniform position into a tilt's length and θ, each with the chance of its share."""
+        which, length, depth = place_of(self.share, position)
         theta = jnp.zeros(arms).at[self.arms].set(self.theta[:, which, length, depth])
-        return lengths_of(self.share.shape[1])[length] * (ends[-1] > 0), theta
+        return lengths_of(self.share.shape[1])[length] * self.share.any(), theta
 
     @tolerant
     def likelihood_ratio(self, totals: Array, counts: Array) -> Array:
@@ -72,6 +69,19 @@ class Tilts(NamedTuple):
         return jnp.where(self.share > 0, self.share * jnp.exp(logs), 0).sum()
 
 
+def place_of(shares: Array, position: Array) -> tuple[Array, ...]:
+    """Give the index at a position in (0, 1), where each entry takes up its share of the whole."""
+    ends = shares.ravel().cumsum()
+    place = jnp.minimum((ends <= position * ends[-1]).sum(), (ends < ends[-1]).sum())
+    return jnp.unravel_index(place, shares.shape)
+
+
+def is_worth_tilting(cost: Array, length: Floats, horizon: Array) -> Array:
+    """Say whether a start is too rare for plain runs, and can yet add to a mean regret."""
+    is_short = length <= jnp.maximum(horizon * _LONGEST_SHARE, 4)
+    return is_short & (cost >= _LEAST_COST) & (cost <= jnp.log(horizon) + _SPARE_COST)
+
+
 def lengths_of(count: int) -> Array:
     """Give so many lengths of a tilt: 1, 2, 4 and so on."""
     return jnp.asarray(2.0 ** np.arange(count))
@@ -80,7 +90,9 @@ def lengths_of(count: int) -> Array:
 @tolerant
 def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
-    arms, members, lifted, bars, importance = _sets(values_of(law), plays)
+    arms, members, lifted, bars, importance = sets_of(
+        values_of(law), plays, _MOST_ARMS, _MOST_LIFTED
+    )
     lengths, sizes = lengths_of(grid[0]), (members | lifted).sum(0)
     log_theta, means, kl = (x[:, arms].T for x in ladder(law, -1, _LADDER))
 
@@ -134,15 +146,15 @@ class _Sets(NamedTuple):
     importance: Array  # (sets,)
 
 
-def _sets(means: Floats, plays: int) -> _Sets:
+def sets_of(means: Floats, plays: int, most_arms: int, most_lifted: int) -> _Sets:
     """Choose the sets of arms whose loss together would cost most, beside how rare it is.
 
     A policy settles on a worse arm only if all the arms above that one look worse still. So a set
     runs from the last arm that should be played down to any other; or, with several plays, it is
     one better arm alone. A policy that commits to an arm also errs if the two meet half way.
     """
-    top = max(plays - _MOST_ARMS // 2, 0)
-    ranks = np.arange(top, min(top + _MOST_ARMS, len(means)))
+    top = max(plays - most_arms // 2, 0)
+    ranks = np.arange(top, min(top + most_arms, len(means)))
     ordered, arms = lax.top_k(means, ranks[-1] + 1)
     # If all the arms are played, no set has any importance.
     firsts = np.minimum(ranks[:-1], plays - 1)
@@ -154,7 +166,7 @@ def _sets(means: Floats, plays: int) -> _Sets:
     importance, chosen = lax.top_k(ties**2, min(_MOST_SETS, len(ties)))
     lowered = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ranks[:-1]))[:, chosen]
 
-    first, rivals = chosen[0], nexts[chosen[0]] + np.arange(min(_MOST_LIFTED, len(ties)))
+    first, rivals = chosen[0], nexts[chosen[0]] + np.arange(min(most_lifted, len(ties)))
     gaps = ordered[jnp.asarray(lasts)[first]] - ordered.at[rivals].get(mode="clip")
     closeness = jnp.where((gaps > 0) & (rivals <= ranks[-1]), step[first] / gaps, 0) ** 4
     meetings = ordered[jnp.asarray(lasts)[first]] - gaps / (lowered[:, 0].sum() + 1)

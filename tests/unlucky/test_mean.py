@@ -159,7 +159,7 @@ def test_arms_with_no_tilt_get_the_plain_mean_and_say_so():
 
 @pytest.mark.parametrize("runs", [1, 500, 513, 2000, 10**8])
 def test_the_stages_end_at_powers_of_two(runs):
-    stops = [stage.stop for stage in stages(runs)]
-    assert [stage.start for stage in stages(runs)] == [0, *stops[:-1]]
+    stops = [stage.stop for stage in stages(runs, 32)]
+    assert [stage.start for stage in stages(runs, 32)] == [0, *stops[:-1]]
     assert all(stop.bit_count() == 1 for stop in stops) and stops[-1] < 2**30
     assert runs / 16 <= stops[0] <= max(32, runs / 8) and 2 * runs <= stops[-1]
