@@ -18,7 +18,7 @@ from baseline import TEN_ARMS, TWO_ARMS, use_one_core
 HERE = Path(__file__).resolve().parent
 SIZES = {
     "a run": {"g": "log(t)", "runs": 4096},
-    "a sweep": {"g": "c * log(t)", "runs": 256, "grid": {"c": np.linspace(0.5, 2, 64).tolist()}},
+    "a sweep": {"g": "c * log(t)", "runs": 256, "grid": {"c": np.linspace(0.5, 2, 256).tolist()}},
 }
 PROGRAM = """
 import json, sys, time, klx

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 # The names in `__init__.pyi` load on first use, so that `klx --help` does not wait for JAX.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

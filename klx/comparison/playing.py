@@ -421,7 +421,7 @@ def _loss(match: _Match, suite: Suite, lines: DataFrame, report: Callable) -> Lo
 
 def _chance(happened: np.ndarray, weights: np.ndarray, runs: int) -> Estimate:
     """Estimate a chance from plain and then unlucky runs; NaN if too few of them show it."""
-    worth = weights / np.where(np.arange(len(weights)) < runs, runs, len(weights) - runs)
+    worth = weights[:, 0] / np.where(np.arange(len(weights)) < runs, runs, len(weights) - runs)
     if effective(worth * happened) < ENOUGH:
         return Estimate(math.nan, math.nan)
     return Estimate(*map(float, Parts.of(happened.astype(float), weights, runs).estimate))

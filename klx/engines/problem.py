@@ -37,11 +37,11 @@ _LEAST_GAP = 1e-304
 
 
 class Luck(NamedTuple):
-    """How each run's first rewards are tilted, and its weight. See `klx/unlucky/`."""
+    """How each run's first rewards are tilted, and its weights. See `klx/unlucky/`."""
 
     length: Array  # (runs,), 0 for a plain run
     theta: Array  # (runs, arms)
-    weight: Array  # (runs,)
+    weights: Array  # (runs, 2)
     start: Start | None = None  # of each run, if the arms can have narrow starts
 
 

@@ -32,7 +32,7 @@ from klx.questions import base
 from klx.questions.base import Cell, Column, Point, Question, Variable
 from klx.results import ranking, text
 from klx.results.statistics import LEVELS, Totals, is_fragile
-from klx.results.sums import WEIGHT, Histogram, Number
+from klx.results.sums import WEIGHTS, Histogram, Number
 from klx.specs import catalogue
 from klx.specs.recipes import Reader, Recipe
 from klx.specs.syntax import choose, count, listed, real
@@ -185,7 +185,7 @@ class Regret(Question):
 
     def play_on_host(self, cell: Cell, problem: Problem) -> Mapping[str, ArrayLike]:
         result, weights = leap_with_weights(problem)
-        return {"regret": result.regret, "pulls": result.pulls, WEIGHT: weights}
+        return {"regret": result.regret, "pulls": result.pulls, WEIGHTS: weights}
 
     def failure(self, point: Point, cell: Cell, failed: int, runs: int) -> str:
         line = ENGINES[cell.engine].failure.format(failed=failed, runs=runs)

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from klx._estimate import Estimate, share_interval
-from klx.results.sums import WEIGHT_BITS, Layout, carry
+from klx.results.sums import UNLUCKY_PARTS, WEIGHT_BITS, Layout, carry
 from klx.unlucky.estimate import Parts
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999])
@@ -100,16 +100,23 @@ class Totals:
         # The sums of weight × (value - centre) are exact, so a large centre cancels with no loss.
         unlucky = by_cell(self.pieces["/unlucky"].clip(2))
         centre = sums[0] * (2**self.layout.fraction_bits if field.whole else 1) // kept
-        weight, weight_squares = map(by_cell, self._sums("/unlucky/weight"))
-        total, squares = self._sums(f"{name}/unlucky", less_baseline)
-        by_weight = carry(self.pieces[f"{name}/unlucky/by weight"])
-        by_weight = by_weight - by_weight[:, [self.baseline]] if less_baseline else by_weight
-        squares = one * (one * squares - 2 * centre * by_weight) + centre**2 * weight_squares
+
+        def squared_terms(part: str) -> np.ndarray:
+            weight_squares = by_cell(self._sums(f"{part}/weight")[1])
+            squares = self._sums(name + part, less_baseline)[1]
+            by_weight = carry(self.pieces[f"{name}{part}/by weight"])
+            by_weight = by_weight - by_weight[:, [self.baseline]] if less_baseline else by_weight
+            return one * (one * squares - 2 * centre * by_weight) + centre**2 * weight_squares
+
+        weight = by_cell(self._sums("/unlucky/weight")[0])
+        total = self._sums(f"{name}/unlucky", less_baseline)[0]
+        squares, in_variance = map(squared_terms, UNLUCKY_PARTS)
         excess = Estimate.of_sums(one * total - centre * weight, squares, unlucky)
+        unmet = abs(in_variance / unlucky).astype(float) ** 0.5
         step = self._unit(name) * 2.0**-self.layout.fraction_bits
         rounding = 4 * (step + 2.0**-self.layout.fraction_bits * abs(usual.mean))
         is_fixed = (usual.stderr == 0) & (np.hypot(*excess) / one * step < rounding)
-        excess = Estimate(*(np.where(is_fixed, 0, x / one * step) for x in excess))
+        *terms, unmet = (np.where(is_fixed, 0, x / one * step) for x in (*excess, unmet))
 
         square = np.full(usual.mean.shape, np.nan)
         if not field.whole and not less_baseline:
@@ -118,7 +125,8 @@ class Totals:
                 abs((by_value + centre**2 * weight // one) / unlucky).astype(float) ** 0.5 * step
             )
         left = 1 - (weight / unlucky / one).astype(float)
-        return Parts(Estimate(usual.mean, usual.stderr * left), excess, square)
+        error = np.maximum(usual.stderr * left, unmet / self.runs**0.5)
+        return Parts(Estimate(usual.mean, error), Estimate(*terms), square)
 
     def at_horizon(self) -> "Totals":
         """Return the sums with the first number's last time alone."""

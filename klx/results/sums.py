@@ -25,10 +25,12 @@ MOST_RUNS = 2048
 BINS_PER_DOUBLING = 64
 _MOST_OCTAVES = 80
 # The name under which the weights of runs go with their numbers.
-WEIGHT = "/weight"
+WEIGHTS = "/weights"
 # A weight is below 1, and is held in steps of 2 to the minus so many bits.
 WEIGHT_BITS = 56
 _WEIGHT_DIGITS = WEIGHT_BITS // DIGIT_BITS
+# Unlucky runs are summed with their weight in the mean, and with the root of that in the variance.
+UNLUCKY_PARTS = "/unlucky", "/unlucky/variance"
 
 
 class Number(NamedTuple):
@@ -168,13 +170,13 @@ class Layout:
         shapes = {}
         for field in self.fields:
             name, shape, wide = field.name, self.shape_of(field), self.unlucky_digits(field)
-            parts = {"": field.digits, "/kept": field.digits, "/unlucky": wide}
+            parts = {"": field.digits, "/kept": field.digits} | dict.fromkeys(UNLUCKY_PARTS, wide)
             for part, digits in parts.items() if field.weighted else [("", field.digits)]:
                 shapes[name + part] = (*shape, digits)
                 for product in ("squares", "by baseline")[: 1 + field.paired]:
                     shapes[f"{name}{part}/{product}"] = (*shape, 2 * digits - 1)
-            if field.weighted:
-                shapes[f"{name}/unlucky/by weight"] = (*shape, wide + _WEIGHT_DIGITS - 1)
+            for part in UNLUCKY_PARTS if field.weighted else ():
+                shapes[f"{name}{part}/by weight"] = (*shape, wide + _WEIGHT_DIGITS - 1)
             if field.weighted and not field.whole:
                 shapes[f"{name}/unlucky/by value"] = (*shape, 2 * wide - 1)
             if not field.whole:
@@ -187,8 +189,9 @@ class Layout:
                 shapes["/bin sums"] = (bins, field.digits)
         if self.is_weighted:
             shapes |= {"/kept": (), "/unlucky": (), "/unlucky/failed": ()}
-            shapes["/unlucky/weight"] = (_WEIGHT_DIGITS,)
-            shapes["/unlucky/weight/squares"] = (2 * _WEIGHT_DIGITS - 1,)
+            for part in UNLUCKY_PARTS:
+                shapes[f"{part}/weight"] = (_WEIGHT_DIGITS,)
+                shapes[f"{part}/weight/squares"] = (2 * _WEIGHT_DIGITS - 1,)
         return shapes | {"/failed": ()}
 
     @functools.cached_property
@@ -279,7 +282,7 @@ def add_up(
     runs = len(numbers[layout.fields[0].name])
     counted = jnp.arange(runs) < count
     failed = ~jnp.asarray(numbers.get("ok", True))
-    is_kept = counted & (jnp.asarray(numbers.get(WEIGHT, 1)) > 0)
+    is_kept = counted & (numbers[WEIGHTS][:, 0] > 0) if WEIGHTS in numbers else counted
     pieces = {"/kept": is_kept.sum()}
     for field, unit in zip(layout.fields, units, strict=True):
         name, shape = field.name, (runs, *layout.shape_of(field))
@@ -325,20 +328,22 @@ def add_up_unlucky(
     thresholds: Array,
 ) -> Array:
     """Do what `add_up` does for unlucky runs, of which only weighted sums are kept."""
-    counted = jnp.arange(len(numbers[WEIGHT])) < count
-    weights = jnp.where(counted, numbers[WEIGHT], 0).astype(float)
-    held = _digits(jnp.round(weights * 2.0**WEIGHT_BITS), _WEIGHT_DIGITS)
-    failed = ~jnp.asarray(numbers.get("ok", True)) | jnp.isnan(weights)
-    pieces = {"/unlucky/weight": held.sum(-1), "/unlucky/weight/squares": _products(held, held)}
+    counted = jnp.arange(len(numbers[WEIGHTS])) < count
+    in_mean, in_variance = jnp.where(counted, numbers[WEIGHTS].T, 0).astype(float)
+    failed = ~jnp.asarray(numbers.get("ok", True)) | jnp.isnan(in_mean)
+    pieces = {"/unlucky": count}
 
     def digits(field: Field, values: Array, unit: Array) -> tuple[Array, Array]:
         wide = field._replace(digits=layout.unlucky_digits(field), whole=False)
         steps, is_held = _fixed_point(layout, wide, values, unit)
         return _digits(steps, wide.digits), is_held
 
-    for field, unit in zip(layout.fields, units, strict=True):
-        if field.weighted:
-            values, name = numbers[field.name], f"{field.name}/unlucky"
+    weighted = [pair for pair in zip(layout.fields, units, strict=True) if pair[0].weighted]
+    for part, weights in zip(UNLUCKY_PARTS, (in_mean, jnp.sqrt(in_variance)), strict=True):
+        held = _digits(jnp.round(weights * 2.0**WEIGHT_BITS), _WEIGHT_DIGITS)
+        pieces |= {f"{part}/weight": held.sum(-1), f"{part}/weight/squares": _products(held, held)}
+        for field, unit in weighted:
+            values, name = numbers[field.name], field.name + part
             own = digits(field, (values.T * weights).T, unit)[0]
             unweighted, is_held = digits(field, values, unit)
             failed |= ~is_held.reshape(-1, len(weights))[-1]
@@ -348,7 +353,7 @@ def add_up_unlucky(
             if field.paired:
                 other = digits(field, (baseline[field.name].T * weights).T, unit)[0]
                 pieces[f"{name}/by baseline"] = _products(own, other)
-    return _row(layout, pieces | {"/unlucky": count, "/unlucky/failed": (counted & failed).sum()})
+    return _row(layout, pieces | {"/unlucky/failed": (counted & failed).sum()})
 
 
 def _row(layout: Layout, pieces: Mapping[str, Array]) -> Array:
@@ -386,9 +391,9 @@ def _digits(steps: Array, count: int) -> Array:
 def _products(left: Array, right: Array) -> Array:
     """Return the digits, without carries, of the sum over runs of left times right."""
     pairs = jnp.einsum("...ir,...jr->...ij", left, right, preferred_element_type=jnp.int32)
-    place = np.add.outer(np.arange(left.shape[-2]), np.arange(right.shape[-2]))
-    total = jnp.zeros((*pairs.shape[:-2], place.max() + 1), jnp.int32)
-    return total.at[..., place].add(pairs)
+    count, others = left.shape[-2], [(0, 0)] * (pairs.ndim - 2)
+    rows = (jnp.pad(pairs[..., i, :], [*others, (i, count - 1 - i)]) for i in range(count))
+    return functools.reduce(jnp.add, rows)
 
 
 def carry(digits: np.ndarray) -> np.ndarray:

@@ -105,5 +105,5 @@ def slopes_in_arms(problem: Problem) -> Estimate:
     # Each run's baseline is the other runs' mean regret, which its own rewards cannot move.
     others = ((factors * regret).sum() - factors * regret) / max(len(regret) - 1, 1)
     terms = jnp.where(has_slope, terms - others[:, None] * control, jnp.nan)
-    weights = problem.luck.weight if problem.luck else factors
+    weights = problem.luck.weights if problem.luck else factors
     return Estimate(*map(ravel_pytree(arms)[1], Parts.of(terms, weights, runs).estimate))

@@ -45,7 +45,7 @@ def refuse_failure(value: ArrayLike, advice: str = "and klx.simulate names it") 
 def regret_of(problem: Problem) -> Estimate:
     """Estimate the policy's mean regret at the horizon; raise if a run fails."""
     runs, (problem, _) = len(problem.run_ids), with_unlucky_runs(problem)
-    weights = problem.luck.weight if problem.luck else jnp.ones(runs)
+    weights = problem.luck.weights if problem.luck else jnp.ones(runs)
     regret = Parts.of(_regrets(problem), weights, runs).estimate
     refuse_failure(regret.mean)
     return regret

@@ -110,7 +110,9 @@ class Sampler(NamedTuple):
         played = over_runs(_regrets_of_jobs, shared, (arms, ids), most, min(most, VECTOR))
         # The last block of plain runs may be only partly wanted.
         places = np.r_[:runs, block * (len(firsts) - len(late)) : block * len(firsts)]
-        regrets, weights = (np.asarray(x, float).reshape(len(instances), -1) for x in played)
+        regrets, weights = (
+            np.asarray(x, float).reshape(len(instances), -1, *x.shape[2:]) for x in played
+        )
         refuse_failure(regrets[:, places])
         return regrets[:, places], weights[:, places]
 
@@ -131,12 +133,12 @@ class Sampler(NamedTuple):
 
 
 def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> tuple[Array, Array]:
-    """Give the regret and the weight of each run."""
+    """Give the regret and the weights of each run."""
 
     def regrets(arms: Arms, run_ids: Array) -> tuple[Array, Array]:
         luck = luck_of(arms, None, run_ids, problem.key, jnp.int32(problem.horizon))
         result = play(problem._replace(arms=arms, run_ids=run_ids, luck=luck))
-        return jnp.asarray(result.regret[:, -1]), luck.weight
+        return jnp.asarray(result.regret[:, -1]), luck.weights
 
     return over_jobs(regrets, jobs)
 

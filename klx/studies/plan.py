@@ -35,6 +35,8 @@ _UNLUCKY_TILE = 32
 # A table of rewards on a CPU: its most bytes, and the fewest lanes that make good use of it.
 _CPU_TABLE_BYTES = 2**24
 _LEAST_TABLE_LANES = 128
+# About how many times as fast as plain rounds the cells that share a table are played.
+_TABLE_GAIN = 30
 # With fewer lanes than this, a CPU spends more time in calling kernels than in them.
 _LEAST_LANES = 256
 
@@ -90,8 +92,8 @@ def shapes_for(study: Study, platform: str, devices: int) -> tuple[Shape, Shape]
     if not study.can_be_unlucky(points[0]):
         return plain, plain
     stage = study.stages()[0].stop
-    is_small = is_small_job(points[0].arms, study.rounds / len(study.policies))
-    if is_small and not any(study.on_host):
+    rounds = study.rounds / len(study.policies) / (_TABLE_GAIN if plain.table else 1)
+    if is_small_job(points[0].arms, rounds) and not any(study.on_host):
         # A chunk that is wider than a stage would be filled up with runs that count for nothing.
         width = min(plain.width, max(stage, _LEAST_LANES)) if platform == "cpu" else plain.width
         return (plain._replace(width=width, tilted=True),) * 2

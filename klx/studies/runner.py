@@ -25,10 +25,12 @@ from klx._runtime.dispatch import Effort, host_device
 from klx._runtime.driver import VECTOR, DevicePool, even_width, over_jobs
 from klx._runtime.programs import Program
 from klx._runtime.threads import Memo, in_threads
+from klx.arms import Arms
 from klx.engines.problem import Luck, Problem
 from klx.engines.registry import Pace
+from klx.environments.base import Environment
 from klx.questions.base import Cell, Point
-from klx.results.sums import WEIGHT, Layout, add_up, add_up_unlucky
+from klx.results.sums import WEIGHTS, Layout, add_up, add_up_unlucky
 from klx.studies.ledger import Entry, Job
 from klx.studies.plan import Shape, effort_of, pace_at
 from klx.studies.study import Study
@@ -60,11 +62,12 @@ class Runner:
         self._pool, self._runs = DevicePool(devices, shape.threads), runs
         numbers = study.played_cells().sum() * study.spec.runs * study.layout.values_per_run
         # A run's weight takes a draw for each block of rewards, and a block has 16 or more.
-        draws = len(study.points) * shape.runs * int(study.times[-1]) // 16
+        instances = len(study.points) // (shape.jobs if shape.table else 1)
+        draws = instances * shape.runs * int(study.times[-1]) // 16
         self._find_luck = luck_finder(not shape.tilted, _effort_on(draws))
         add = add_up_unlucky if runs.start >= FIRST_UNLUCKY else add_up
         self._adder = adder(add, study.layout, _effort_on(numbers))
-        self._tilts, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
+        self._mixtures, self._lucks = Memo(len(study.points)), Memo(4 * shape.threads)
         self._player = player(study.question.play, effort_of(study), code)
         # A program runs where its key is, since its other arguments are NumPy's.
         key = key_of(study.spec.seed)
@@ -83,7 +86,7 @@ class Runner:
         def count(policy: int, place: Sharding, baseline: _Numbers | None) -> _Numbers:
             numbers = self._numbers(policy, jobs, place, plays)
             if not point.cells[policy].on_host and (luck := self._luck(jobs, place)):
-                numbers = {**numbers, WEIGHT: luck.weight}
+                numbers = {**numbers, WEIGHTS: luck.weights}
             numbers = jax.device_put(numbers, place)
             arguments = self.to_add(jobs, numbers, baseline or numbers)
             rows = self._pool.program(self._adder, arguments, place)(*arguments)
@@ -134,7 +137,8 @@ class Runner:
         times = np.minimum(self.study.times, stop or points[0].horizon).astype(np.int32)
         pace = pace_at(self.study, points[0], policy, self._platform)
         if pace and self.shape.table and len(jobs) > 1:
-            pace = pace.with_table(self.shape.width, int(self.study.times[-1]))
+            used = self.shape.width * sum(job.stop > job.first for job in jobs)
+            pace = pace.with_table(self.shape.width, int(self.study.times[-1]), np.int32(used))
         luck = self._luck(jobs, place) if self.shape.tilted else None
         jobs_given = *stacked, self._run_ids(jobs), luck
         return jobs_given, self._keys[place], times, np.int32(points[0].horizon), pace
@@ -154,23 +158,28 @@ class Runner:
 
     def _luck(self, jobs: list[Job], place: Sharding) -> Luck | None:
         """Return the tilts and the weights of the jobs' runs, which all the policies share."""
-        points = [self.study.points[job.point] for job in jobs]
+        # Jobs that share a table are the same runs on the same arms.
+        own = jobs[:1] if self.shape.table else jobs
+        points = [self.study.points[job.point] for job in own]
         if not self.study.can_be_unlucky(points[0]):
             return None
-        horizon = np.int32(points[0].horizon)
+        horizon, run_ids = np.int32(points[0].horizon), self._run_ids(jobs)[: len(own)]
 
-        def tilts(point: Point) -> Mixture | None:
-            return self._tilts.get(
-                point.key, lambda: jax.device_get(shared_mixture(point.arms, horizon))
-            )
+        def mixture(arms: Arms | Environment) -> Mixture | None:
+            key = id(arms), horizon
+            return self._mixtures.get(key, lambda: jax.device_get(shared_mixture(arms, horizon)))
 
         def find() -> Luck:
-            stacked = jax.tree.map(lambda *x: np.stack(x), *((x.arms, tilts(x)) for x in points))
-            arguments = (*stacked, self._run_ids(jobs)), self._keys[place], horizon
-            return self._pool.program(self._find_luck, arguments, place)(*arguments)
+            laws = ((point.arms, mixture(point.arms)) for point in points)
+            stacked = jax.tree.map(lambda *x: np.stack(x), *laws)
+            arguments = (*stacked, run_ids), self._keys[place], horizon
+            luck = self._pool.program(self._find_luck, arguments, place)(*arguments)
+            return jax.tree.map(
+                lambda x: np.repeat(x, len(jobs) // len(own), 0), jax.device_get(luck)
+            )
 
-        keys = ((point.key, job.first) for point, job in zip(points, jobs, strict=True))
-        return self._lucks.get((place, *keys), find)
+        keys = ((id(point.arms), job.first) for point, job in zip(points, own, strict=True))
+        return self._lucks.get((place, horizon, len(jobs), *keys), find)
 
     def _numbers(self, policy: int, jobs: list[Job], place: Sharding, plays: list[int]) -> _Numbers:
         """Return a policy's numbers, which another point may have played. Count new runs."""
@@ -282,7 +291,7 @@ def _on_host(
         logging.getLogger("klx").warning("%s stopped: %s", cell.engine, error)
         runs = (len(run_ids),) if layout.is_summed else ()
         blank = {x.name: np.full((*runs, *layout.shape_of(x)), np.nan) for x in layout.fields}
-        return blank | ({WEIGHT: np.ones(runs)} if layout.is_weighted else {})
+        return blank | ({WEIGHTS: np.zeros((*runs, 2))} if layout.is_weighted else {})
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,6 +12,9 @@ from klx._estimate import Estimate
 _PLAIN_RUNS_EACH = 16
 # It stops at twice the plain runs, or at this number if that is more.
 _ALWAYS_ALLOWED = 512
+# But an error holds only if it rests on dozens of runs. So while what the unlucky runs add has an
+# error over this share of itself, they go on as far as the next number.
+_ROUGH, _ALLOWED_IF_ROUGH = 0.15, 8192
 # Rare runs are worth a mention if they hold this share of a mean, and have at most this chance.
 _NOTABLE_SHARE, _NOTABLE_CHANCE = 0.1, 0.01
 
@@ -21,7 +24,8 @@ class Parts(NamedTuple):
 
     Attributes:
         usual: The mean of the plain runs that were kept. Its error is scaled down by the chance
-            that the unlucky runs stand for.
+            that the unlucky runs stand for. It is at least the error that the unlucky runs show
+            it to have, since the plain runs may have met none of their own disasters.
         excess: The mean, over the unlucky runs, of weight × (value - the usual mean).
         excess_size: The root of their mean of weight × (value - the usual mean)².
     """
@@ -32,9 +36,14 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, runs: int) -> "Parts":
-        """Find the parts from each run's values and weight, with the plain runs first."""
+        """Find the parts from each run's values and two weights, with the plain runs first.
+
+        A plain run's first weight is 1 if it is kept, and else 0. An unlucky run has a weight in
+        the mean, and one in the variance of the plain runs. With no unlucky run, one will do.
+        """
         xp = library_for((values, weights))
-        weights = weights.reshape(-1, *[1] * (values.ndim - 1))
+        both = weights.reshape(len(values), -1, *[1] * (values.ndim - 1))
+        weights, in_variance = both[:, 0], both[runs:, -1]
         # So few runs may all be left out that none is.
         kept = xp.where(weights[:runs].sum() > 1, weights[:runs], 1)
         count = kept.sum()
@@ -44,7 +53,8 @@ class Parts(NamedTuple):
             return cls(Estimate(mean, error), Estimate(0 * mean, 0 * mean), 0 * mean)
         weights, deviations = weights[runs:], values[runs:] - mean
         terms = weights * deviations
-        usual = Estimate(mean, error * (1 - weights.mean()))
+        unmet = ((in_variance * deviations**2).mean(0) / runs) ** 0.5
+        usual = Estimate(mean, xp.maximum(error * (1 - weights.mean()), unmet))
         return cls(usual, Estimate.of(terms), (terms * deviations).mean(0) ** 0.5)
 
     @property
@@ -66,8 +76,10 @@ class Parts(NamedTuple):
     def need_more(self, runs: int, unlucky: int) -> np.ndarray:
         """Say whether unlucky runs dominate the error, and lower it faster than plain ones."""
         dominate = self.excess.stderr > self.usual.stderr * max(0.25, unlucky / runs) ** 0.5
+        is_rough = self.excess.stderr > _ROUGH * abs(self.excess.mean)
+        is_allowed = is_rough | (unlucky < max(2 * runs, _ALWAYS_ALLOWED))
         # Where all the runs so far are alike, a disaster may be all the variance that there is.
-        return dominate | (self.estimate.stderr == 0) & (unlucky < _ALWAYS_ALLOWED)
+        return dominate & is_allowed | (self.estimate.stderr == 0) & (unlucky < _ALWAYS_ALLOWED)
 
 
 def stages(runs: int, fewest: int) -> Iterator[range]:
@@ -76,7 +88,7 @@ def stages(runs: int, fewest: int) -> Iterator[range]:
     The stages end at powers of two whatever the runs, so that runs can be added later.
     """
     first, stop = 0, max(fewest, 2 ** (-(-runs // _PLAIN_RUNS_EACH) - 1).bit_length())
-    while first < max(2 * runs, _ALWAYS_ALLOWED):
+    while first < max(2 * runs, _ALLOWED_IF_ROUGH):
         yield range(first, stop)
         first, stop = stop, 2 * stop
 

@@ -165,7 +165,7 @@ def weighted_runs(
         kept = record_runs(Recorder(), own._replace(luck=None if all_plain else luck))
         if not np.all(kept.ok):
             raise InputError("a run met a NaN, or an arm that does not exist: see klx.simulate")
-        return jax.device_get(kept.values), np.asarray(luck.weight if luck else kept.ok, float)
+        return jax.device_get(kept.values), np.asarray(luck.weights if luck else kept.ok, float)
 
     def first(count: int) -> WeightedRuns:
         account, weights = jax.tree.map(lambda *x: np.concatenate(x)[: runs + count], *batches)

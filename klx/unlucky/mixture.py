@@ -38,11 +38,11 @@ class Mixture(NamedTuple):
     ) -> tuple[Luck, Array]:
         """Give the start at a uniform position, and the likelihood ratio of the run's rewards.
 
-        The luck has no weight yet. Where `is_unlucky` is False itself, no reward is drawn twice.
+        The luck has no weights yet. Where `is_unlucky` is False itself, no reward is drawn twice.
         """
         share = self._narrow_share()
         length, theta = self.tilts.pick((position - share) / (1 - share), len(arms))
-        luck = Luck(length * is_unlucky, theta, jnp.ones(()))
+        luck = Luck(length * is_unlucky, theta, jnp.ones(2))
         if self.narrow is not None:
             is_narrow = is_unlucky & (position < share)
             narrowed = self.narrow.pick(position / share, streams)
@@ -50,7 +50,7 @@ class Mixture(NamedTuple):
             rewards = jax.vmap(lambda arm, z: scores_of(arms, arm).reward(z))
             start = Start(narrowed.arms, rewards(self.narrow.arms, narrowed.scores))
             length = jnp.where(is_narrow, narrowed.length, luck.length)
-            luck = Luck(length, jnp.where(is_narrow, 0, theta), luck.weight, start)
+            luck = Luck(length, jnp.where(is_narrow, 0, theta), luck.weights, start)
 
         streams = streams if is_unlucky is False else with_tilt(streams, arms, luck)
         firsts = self.tilts.arms, self.tilts.longest

@@ -108,15 +108,15 @@ def luck_of(
     horizon: Array,
     all_plain: bool = False,
 ) -> Luck:
-    """Give the tilt and the weight of each of a block's runs, whose `shared_mixture` is given."""
+    """Give the start and the weights of each of a block's runs, whose `shared_mixture` is given."""
     environment = no_gradient(jax.tree.map(jnp.asarray, as_environment(arms)))
 
     def of_run(streams: Streams, run: Array) -> Luck:
         own = laws_in(environment_of_run(environment, streams))[0]
         mixture = shared or Mixture.of(own, horizon, environment.width)
         luck, ratio = mixture.draw(own, streams, _position(key, run), not all_plain and run < 0)
-        weight = _weight(ratio, streams, run)
-        return Luck(0 * weight, 0 * weight, weight) if all_plain else luck._replace(weight=weight)
+        luck = Luck(0 * ratio, 0 * ratio, luck.weights) if all_plain else luck
+        return luck._replace(weights=_weights(ratio, streams, run))
 
     return jax.vmap(of_run)(Streams.of_runs(key, run_ids), run_ids)
 
@@ -160,7 +160,7 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
     unlucky = first + np.arange(count, dtype=np.int32) | np.int32(-FIRST_UNLUCKY)
     problem = with_luck(problem._replace(run_ids=jnp.concatenate([plain, unlucky])))
     assert problem.luck is not None
-    kept, weights = jnp.split(problem.luck.weight, [runs])
+    kept, weights = jnp.split(problem.luck.weights[:, 0], [runs])
     kept = jnp.where(kept.sum() > 1, kept, 1)
     shares = kept * (1 - weights.mean()) / kept.sum(), weights / count
     return problem, jnp.concatenate(shares) * (runs + count)
@@ -205,7 +205,7 @@ def _leap_tilts(
 @_BRIEFLY
 def _leap_weights(tilts: Tilts, key: Array, run_ids: Array, *firsts: Array) -> Array:
     ratios = jax.vmap(tilts.likelihood_ratio)(*firsts)
-    return jax.vmap(_weight)(ratios, Streams.of_runs(key, run_ids), run_ids)
+    return jax.vmap(_weights)(ratios, Streams.of_runs(key, run_ids), run_ids)
 
 
 def _position(key: Array, run: Array) -> Array:
@@ -215,8 +215,11 @@ def _position(key: Array, run: Array) -> Array:
     return ((word >> 8) + 0.5) * 2.0**-24
 
 
-def _weight(ratio: Array, streams: Streams, run: Array) -> Array:
-    """Give an unlucky run's weight; and for a plain run, 1 if it is kept and else 0."""
+def _weights(ratio: Array, streams: Streams, run: Array) -> Array:
+    """Give a run's two weights, which `Parts.of` describes."""
     odds = (ratio / _EVEN_RATIO) ** 4
     is_kept = uniform(streams.for_luck()) * (1 + odds) < 1
-    return jnp.where(run < 0, jnp.where(odds > 0, 1 / (ratio * (1 + 1 / odds)), 0), is_kept)
+    in_mean = jnp.where(odds > 0, 1 / (ratio * (1 + 1 / odds)), 0)
+    # It is h / M where M > 1. Plain runs meet the other starts often enough, so those fade out.
+    in_variance = jnp.minimum(ratio, 1 / ratio) / (1 + odds)
+    return jnp.where(run < 0, jnp.stack([in_mean, in_variance]), jnp.array([1, 0]) * is_kept)

@@ -79,7 +79,7 @@ def place_of(shares: Array, position: Array) -> tuple[Array, ...]:
 def is_worth_tilting(cost: Array, length: Floats, horizon: Array) -> Array:
     """Say whether a start is too rare for plain runs, and can yet add to a mean regret."""
     is_short = length <= jnp.maximum(horizon * _LONGEST_SHARE, 4)
-    return is_short & (cost >= _LEAST_COST) & (cost <= jnp.log(horizon) + _SPARE_COST)
+    return (cost >= _LEAST_COST) & (cost <= jnp.log(horizon) + _SPARE_COST) & is_short
 
 
 def lengths_of(count: int) -> Array:

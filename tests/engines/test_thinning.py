@@ -213,7 +213,7 @@ class SeesEachRound(Recorder):
 def test_a_run_is_the_same_however_it_is_played(policy, problem):
     """The plain loop, on the same tilted rewards, and with other neighbours and kept times."""
     posed = make_problem(policy, problem, KEY, 1500, 256, [0, 1, 65, 100, 101, 700])
-    luck = Luck(np.resize([0, 4, 300], 256), np.full((256, len(problem)), -0.5), np.ones(256))
+    luck = Luck(np.resize([0, 4, 300], 256), np.full((256, len(problem)), -0.5), np.ones((256, 2)))
     posed = posed._replace(pace=Thinning(), luck=luck)
     fast = jax.jit(record_block)(Recorder(), posed).values
     some = jax.tree.map(lambda x: x[100:132], (posed.run_ids, luck))

@@ -89,7 +89,7 @@ def test_the_value_is_the_simulation_and_the_gradient_is_its_secant():
         problem = make_problem(klx.policies.kl_ucb(c_log_t(c)), TWO, KEY, 30, 256, [])
         problem = with_luck(problem._replace(run_ids=run_ids))
         regrets = record_runs(klx.Recorder(), problem).values.regret[:, -1]
-        (plain, unlucky), (kept, weights) = np.reshape((regrets, problem.luck.weight), (2, 2, 256))
+        plain, unlucky, kept, weights = np.reshape((regrets, problem.luck.weights[:, 0]), (4, 256))
         usual = plain[kept == 1].mean()
         return float(usual + (weights * (unlucky - usual)).mean())
 

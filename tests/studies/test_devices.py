@@ -12,7 +12,7 @@ import klx
 from klx import load, sweep
 from klx._runtime import driver
 from klx._runtime.dispatch import Effort
-from klx.results.sums import WEIGHT, add_up, add_up_unlucky
+from klx.results.sums import WEIGHTS, add_up, add_up_unlucky
 from klx.studies import cluster, plan
 from klx.studies.ledger import Ledger
 from klx.studies.runner import Runner, adder, player
@@ -22,7 +22,7 @@ from klx.studies.study import Study
 WATCHING_DEVICES = """
 import sys
 import klx
-from klx.results.sums import WEIGHT, add_up, add_up_unlucky
+from klx.results.sums import WEIGHTS, add_up, add_up_unlucky
 from klx.studies.runner import Runner
 
 used, play = set(), Runner._play
@@ -131,7 +131,7 @@ def test_the_kernels_lower_for_accelerators(platform, add, spec, monkeypatch):
     played = play(*runner.to_play(0, jobs, place))
     shapes = [jax.ShapeDtypeStruct(out.shape, out.dtype) for out in played.out_avals]
     numbers = jax.tree.unflatten(played.out_tree, shapes)
-    numbers[WEIGHT] = np.ones((shape.jobs, shape.width), np.float32)
+    numbers[WEIGHTS] = np.ones((shape.jobs, shape.width, 2), np.float32)
     sums = jax.export.export(
         adder(add, study.layout, Effort.FULL).jitted(platform), platforms=[platform]
     )

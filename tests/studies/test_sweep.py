@@ -62,10 +62,12 @@ def weighted(c, gap):
 def by_hand(played, values):
     """The mean of the kept plain runs, plus the weighted excess of the unlucky runs over it."""
     plain, unlucky = np.split(np.asarray(values, float), [played.runs])
-    is_kept, weights = np.split(played.weights, [played.runs])
+    is_kept, weights = np.split(played.weights[:, 0], [played.runs])
     kept = plain[is_kept == 1]
     excess = ((unlucky - kept.mean(0)).T * weights).T
-    errors = (1 - weights.mean()) * stats.sem(kept), stats.sem(excess)
+    variance = (((unlucky - kept.mean(0)) ** 2).T * played.weights[played.runs :, 1]).T.mean(0)
+    usual = np.maximum((1 - weights.mean()) * stats.sem(kept), np.sqrt(variance / played.runs))
+    errors = usual, stats.sem(excess)
     return kept.mean(0) + excess.mean(0), np.hypot(*errors)
 
 

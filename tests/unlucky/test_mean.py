@@ -83,7 +83,7 @@ def test_unlucky_runs_weigh_as_much_as_the_plain_runs_that_are_left_out(arms):
     runs = 20_000
     run_ids = np.r_[np.arange(runs), FIRST_UNLUCKY + np.arange(runs)].astype(np.int32)
     luck = jax.jit(luck_of)(arms, None, run_ids, KEY, 1000)
-    kept, weights = np.split(np.asarray(luck.weight, float), 2)
+    kept, weights = np.split(np.asarray(luck.weights[:, 0], float), 2)
     left_out, stood_for = klx.Estimate.of(1 - kept), klx.Estimate.of(weights)
     assert set(kept) == {0, 1} and not luck.length[:runs].any()
     assert left_out.mean > 10 * left_out.stderr

@@ -79,7 +79,7 @@ def test_the_weights_give_the_chance_of_a_narrow_start(arms, pulls, c, truth):
     @jax.jit
     def terms(mixture, run_ids):
         luck = luck_of(arms, mixture, run_ids, KEY, HORIZON)
-        return luck.weight * jax.vmap(is_left)(Streams.of_runs(KEY, run_ids), luck)
+        return luck.weights[:, 0] * jax.vmap(is_left)(Streams.of_runs(KEY, run_ids), luck)
 
     run_ids = (FIRST_UNLUCKY + np.arange(runs)).astype(np.int32)
     found = klx.Estimate.of(np.array(terms(shared_mixture(arms, HORIZON), run_ids), float))

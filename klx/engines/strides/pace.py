@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+from jax.typing import ArrayLike
 
 from klx._pytree import pytree, static
 from klx._runtime.driver import VECTOR
@@ -28,7 +29,7 @@ _LONG_STRIDES = 40_000
 
 @pytree
 class Pace:
-    """How to stride. All of it is structure, so each pace has a program of its own.
+    """How to stride. All but `used_lanes` is structure, and so has a program of its own.
 
     Attributes:
         burst: The rewards that a cycle draws, if there is no table.
@@ -38,6 +39,7 @@ class Pace:
         draw_cost: The time of a draw, as a share of what it is on a CPU.
         table_runs: With a table, its number of runs: lane i plays its run i mod this. Else 0.
         table_pulls: The rewards of each arm that the table holds, which is at least the horizon.
+        used_lanes: If it is given, the lanes after so many are padding, and take no strides.
     """
 
     burst: int = static(default=32)
@@ -48,6 +50,7 @@ class Pace:
     draw_cost: float = static(default=1.0)
     table_runs: int = static(default=0)
     table_pulls: int = static(default=0)
+    used_lanes: ArrayLike | None = None
 
     def group_of(self, lanes: int) -> int:
         """The lanes in a group, for a block of so many."""
@@ -58,8 +61,8 @@ class Pace:
         draws = 0 if self.table_runs else self.burst * (kind_of(arms) or Law).draw_cost
         return self.survey_cost + self.draw_cost * draws
 
-    def with_table(self, runs: int, pulls: int) -> "Pace":
-        return dataclasses.replace(self, table_runs=runs, table_pulls=pulls)
+    def with_table(self, runs: int, pulls: int, used_lanes: ArrayLike | None = None) -> "Pace":
+        return dataclasses.replace(self, table_runs=runs, table_pulls=pulls, used_lanes=used_lanes)
 
 
 def pace_for(horizon: int, arms: int, platform: str = "") -> Pace | None:

@@ -127,7 +127,8 @@ def stride_until(
         is_slow = spent * ahead > span * (span - ahead)
         return any_lane(rest > 0) & ~any_lane(is_slow & (turns * width >= lanes))
 
-    first = _Striders(start._replace(t=jnp.full(lanes, start.t)), runs.first_reach())
+    is_used = jnp.arange(lanes) < (lanes if pace.used_lanes is None else pace.used_lanes)
+    first = _Striders(start._replace(t=jnp.where(is_used, start.t, stop)), runs.first_reach())
     with jax.named_scope("turns"):
         (end, _), turns = lax.while_loop(goes_on, turn, (first, jnp.int32(0)))
     arrived = ~any_lane(left(end) > 0) & (turns > 0)
