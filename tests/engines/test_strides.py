@@ -183,9 +183,10 @@ def test_a_table_gives_any_index_the_pulls_of_plain_rounds():
     problem = Problem(policy, arms.Gaussian([1, 0.5]), KEY, np.tile(np.arange(32), 4), [2500], 2500)
     found, truth = (
         jax.jit(functools.partial(play, policy_axes=-1))(problem._replace(pace=pace)).pulls
-        for pace in (EAGER.with_table(32, 2500), None)
+        for pace in (EAGER.with_table(32, 2500, used_lanes=96), None)
     )
-    np.testing.assert_array_equal(found, truth)
+    np.testing.assert_array_equal(found[:96], truth[:96])
+    assert (found[96:].sum(-1) < 2500).all()
 
 
 def test_a_small_job_is_spared_the_compiling_of_strides(monkeypatch):

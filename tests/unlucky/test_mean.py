@@ -11,7 +11,7 @@ import klx
 from klx.arms import Bernoulli, BetaPrior, Discrete, Exponential, Gaussian, Poisson
 from klx.environments import Batched, Changing, Delayed, Environment, MultiplePlays
 from klx.policies import kl_ucb
-from klx.unlucky.estimate import stages
+from klx.unlucky.estimate import Parts, stages
 from klx.unlucky.runs import FIRST_UNLUCKY, can_be_unlucky, luck_of
 
 KEY = jax.random.key(0)
@@ -163,3 +163,10 @@ def test_the_stages_end_at_powers_of_two(runs):
     assert [stage.start for stage in stages(runs, 32)] == [0, *stops[:-1]]
     assert all(stop.bit_count() == 1 for stop in stops) and stops[-1] < 2**30
     assert runs / 16 <= stops[0] <= max(32, runs / 8) and 2 * runs <= stops[-1]
+
+
+@pytest.mark.parametrize(("disasters", "goes_on"), [(10, True), (100, False)])
+def test_unlucky_runs_go_past_their_limit_only_while_few_of_them_hold_the_error(disasters, goes_on):
+    values = np.r_[np.zeros(256), 1000.0 * (np.arange(512) < disasters)]
+    weights = np.repeat([[1, 0], [0.01, 0]], [256, 512], 0)
+    assert Parts.of(values, weights, 256).need_more(256, 512) == goes_on
