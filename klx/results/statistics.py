@@ -124,9 +124,9 @@ class Totals:
             square = (
                 abs((by_value + centre**2 * weight // one) / unlucky).astype(float) ** 0.5 * step
             )
-        left = 1 - (weight / unlucky / one).astype(float)
-        error = np.maximum(usual.stderr * left, unmet / self.runs**0.5)
-        return Parts(Estimate(usual.mean, error), Estimate(*terms), square)
+        stood_for = (weight / unlucky / one).astype(float)
+        error = np.maximum(usual.stderr * (1 - stood_for), unmet / self.runs**0.5)
+        return Parts(Estimate(usual.mean, error), Estimate(*terms), square, stood_for)
 
     def at_horizon(self) -> "Totals":
         """Return the sums with the first number's last time alone."""

@@ -28,11 +28,13 @@ class Parts(NamedTuple):
             it to have, since the plain runs may have met none of their own disasters.
         excess: The mean, over the unlucky runs, of weight × (value - the usual mean).
         excess_size: The root of their mean of weight × (value - the usual mean)².
+        stood_for: Their mean weight, which is the chance of the runs that they stand for.
     """
 
     usual: Estimate
     excess: Estimate
     excess_size: Floats
+    stood_for: Floats
 
     @classmethod
     def of(cls, values: Floats, weights: Floats, runs: int) -> "Parts":
@@ -50,12 +52,12 @@ class Parts(NamedTuple):
         mean = values[0] + (kept * (values[:runs] - values[0])).sum(0) / count
         error = Estimate.of(kept * (values[:runs] - mean)).stderr * runs / count
         if len(values) == runs:
-            return cls(Estimate(mean, error), Estimate(0 * mean, 0 * mean), 0 * mean)
+            return cls(Estimate(mean, error), Estimate(0 * mean, 0 * mean), 0 * mean, 0 * mean)
         weights, deviations = weights[runs:], values[runs:] - mean
         terms = weights * deviations
         unmet = ((in_variance * deviations**2).mean(0) / runs) ** 0.5
         usual = Estimate(mean, xp.maximum(error * (1 - weights.mean()), unmet))
-        return cls(usual, Estimate.of(terms), (terms * deviations).mean(0) ** 0.5)
+        return cls(usual, Estimate.of(terms), (terms * deviations).mean(0) ** 0.5, weights.mean())
 
     @property
     def estimate(self) -> Estimate:
@@ -79,7 +81,8 @@ class Parts(NamedTuple):
         is_rough = self.excess.stderr > _ROUGH * abs(self.excess.mean)
         is_allowed = is_rough | (unlucky < max(2 * runs, _ALWAYS_ALLOWED))
         # Where all the runs so far are alike, a disaster may be all the variance that there is.
-        return dominate & is_allowed | (self.estimate.stderr == 0) & (unlucky < _ALWAYS_ALLOWED)
+        is_blind = (self.estimate.stderr == 0) & (self.stood_for > 0)
+        return dominate & is_allowed | is_blind & (unlucky < _ALLOWED_IF_ROUGH)
 
 
 def stages(runs: int, fewest: int) -> Iterator[range]:

@@ -14,10 +14,10 @@ from klx.engines.block import with_tilt
 from klx.engines.problem import Luck
 from klx.environments.streams import Start, Streams
 from klx.unlucky.narrow import NarrowStarts, can_be_narrow, narrow_starts_of
-from klx.unlucky.tilts import Tilts, lengths_of, tilts_of
+from klx.unlucky.tilts import Grid, Tilts, lengths_of, tilts_of
 
-# The numbers of a tilt's lengths and depths. They cover any horizon of `simulate`.
-_GRID = 17, 8
+# The lengths cover any horizon of `simulate`.
+_GRID = Grid(lengths=17, depths=8, arms=64)
 _NARROW_SHARE = 0.4
 
 
@@ -55,7 +55,7 @@ class Mixture(NamedTuple):
         streams = streams if is_unlucky is False else with_tilt(streams, arms, luck)
         firsts = self.tilts.arms, self.tilts.longest
         totals = lax.map(lambda x: _first_totals(arms, streams, *x), firsts)
-        counts = jnp.broadcast_to(lengths_of(_GRID[0]), totals.shape)
+        counts = jnp.broadcast_to(lengths_of(_GRID.lengths), totals.shape)
         ratio = self.tilts.likelihood_ratio(totals, counts)
         if self.narrow is not None:
             ratio = (1 - share) * ratio + share * self.narrow.likelihood_ratio(
@@ -77,4 +77,4 @@ def _first_totals(arms: Arms, streams: Streams, arm: Array, longest: Array) -> A
         total = lax.fori_loop(*ends, lambda k, x: x.add(streams.reward(arms, arm, k)), total)
         return total, total.total
 
-    return lax.scan(up_to, Sum.zeros(()), lengths_of(_GRID[0]))[1]
+    return lax.scan(up_to, Sum.zeros(()), lengths_of(_GRID.lengths))[1]

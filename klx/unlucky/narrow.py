@@ -85,8 +85,8 @@ def can_be_narrow(arms: Arms) -> bool:
 @tolerant
 def narrow_starts_of(law: Arms, horizon: Array, plays: int) -> NarrowStarts:
     """Choose the narrow starts for arms of which a round plays some."""
-    sets = sets_of(law.means, plays, _MOST_ARMS + 1, 0)
-    arms, members, c = sets.arms[:-1], sets.lowered[:-1], _MULTIPLES
+    sets = sets_of(law.means, plays, _MOST_ARMS, _MOST_ARMS + 1)
+    arms, members, c = sets.arms[:-1], sets.members[:-1], _MULTIPLES
     g = -jax.vmap(lambda arm: scores_of(law, arm).of_reward(sets.bar, jnp.zeros(())))(arms)
     g = g[..., None]
     spread = jnp.where(members[..., None], 2 / (g * c + jnp.sqrt((g * c) ** 2 + 4 + 4 * c**2)), 1)

@@ -35,7 +35,7 @@ from klx.environments.base import Environment, as_environment, blank_arm, is_pla
 from klx.environments.streams import Streams
 from klx.unlucky.mixture import Mixture
 from klx.unlucky.narrow import can_be_narrow
-from klx.unlucky.tilts import Tilts, tilts_of
+from klx.unlucky.tilts import Grid, Tilts, tilts_of
 
 # Runs with this number or a higher one are unlucky. In a program's int32 they are negative.
 FIRST_UNLUCKY = 2**31
@@ -48,8 +48,8 @@ _FEWEST, _FEWEST_IF_NARROW, _FEWEST_FIXED = 32, 128, 256
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.
 _GOLDEN_WORD = np.uint32(0x9E3779B9)
-# The numbers of a tilt's lengths and depths. They cover any horizon of `leap`.
-_LEAP_GRID = len(TILT_LENGTHS), 12
+# The lengths cover any horizon of `leap`. Each arm that may be tilted slows every leap.
+_LEAP_GRID = Grid(lengths=len(TILT_LENGTHS), depths=12, arms=12)
 
 
 @pytree

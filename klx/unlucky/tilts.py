@@ -6,7 +6,7 @@ arm, with θ > 0. Any θ gives an estimate with no bias, so these choices need o
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -18,13 +18,10 @@ from klx._checks import Floats
 from klx._numerics import tolerant
 from klx.arms.base import Arms, has_own_gaps, values_of
 
-# The arms that may be tilted, from the best down; the sets of them that are lowered together; and
-# the arms that are lifted, one at a time, to meet the first of those sets.
-_MOST_ARMS, _MOST_SETS, _MOST_LIFTED = 9, 3, 3
-# The importance of all the tilts that lift an arm, beside 1 for the first set alone.
+# The arms that may be lowered, from the best down, and the sets of them that are lowered together.
+_MOST_LOWERED, _MOST_SETS = 8, 3
+# The importance of all the tilts that lift an arm, beside that of the first set alone.
 _LIFTED_IMPORTANCE = 0.4
-# An arm is lifted by at most this θ σ. At 1, an exponential law would have no mean.
-_STEEPEST_LIFT = 0.9
 # The cost of a tilt is L kl(tilted law, own law), about -log of the chance of such a start.
 # Plain runs meet starts that cost less than the first, and those that cost log T plus the second
 # are too rare to matter.
@@ -36,36 +33,53 @@ _LONGEST_SHARE = 1 / 16
 _LADDER = np.r_[np.arange(-14, 8, 0.5), np.arange(8, 36, 1.5)]
 
 
-class Tilts(NamedTuple):
-    """A mixture of tilts. Each has a set of arms, a length, and one of several depths."""
+class Grid(NamedTuple):
+    """The numbers of a mixture's lengths and depths, and of the best arms that it may tilt."""
 
-    arms: Array  # (tilted arms,)
-    origin: Array  # (tilted arms,)
-    theta: Array  # (tilted arms, sets, lengths, depths); 0 for an arm that is not in the set
+    lengths: int
+    depths: int
+    arms: int
+
+
+class Tilts(NamedTuple):
+    """A mixture of tilts. Each has a set of arms, a length, and one of several depths.
+
+    With the last set, one arm is also lifted. So `share` has a row for each of the other sets, and
+    then one for each arm.
+    """
+
+    arms: Array  # (arms,), from the best down
+    origin: Array  # (arms,)
+    theta: Array  # (arms, sets + 1, lengths, depths): 0 for an arm outside a set; last, the lifts
     cumulant: Array  # ψ(θ), of the same shape
-    share: Array  # (sets, lengths, depths); all 0 if no start can mislead a policy
+    share: Array  # (sets - 1 + arms, lengths, depths); all 0 if no start can mislead a policy
 
     @property
     def longest(self) -> Array:
-        """(tilted arms,), the length of each one's longest tilt, or 0."""
+        """(arms,), the length of each one's longest tilt, or 0."""
         return jnp.max(lengths_of(self.share.shape[1]) * (self.theta != 0).any((1, 3)), 1)
 
     def pick(self, position: Array, arms: int) -> tuple[Array, Array]:
         """Turn a uniform position into a tilt's length and θ, each with the chance of its share."""
-        which, length, depth = place_of(self.share, position)
-        theta = jnp.zeros(arms).at[self.arms].set(self.theta[:, which, length, depth])
-        return lengths_of(self.share.shape[1])[length] * self.share.any(), theta
+        row, length, depth = place_of(self.share, position)
+        theta, last = self.theta[:, :, length, depth], self.theta.shape[1] - 2
+        is_lifted = jnp.arange(len(self.arms)) == row - last
+        theta = theta[:, jnp.minimum(row, last)] + is_lifted * theta[:, -1]
+        length = lengths_of(self.share.shape[1])[length] * self.share.any()
+        return length, jnp.zeros(arms).at[self.arms].set(theta)
 
     @tolerant
     def likelihood_ratio(self, totals: Array, counts: Array) -> Array:
         """Give the mixture's likelihood of a run's rewards, over their natural likelihood.
 
-        `totals` has the sum of each tilted arm's first rewards, for each length, and `counts` has
-        how many those are. Both are (tilted arms, lengths).
+        `totals` has the sum of each arm's first rewards, for each length, and `counts` has how many
+        those are. Both are (arms, lengths).
         """
         totals, counts = totals[:, None, :, None], counts[:, None, :, None]
         excess = totals - counts * self.origin[:, None, None, None]
-        logs = (self.theta * excess - counts * self.cumulant).sum(0)
+        logs = self.theta * excess - counts * self.cumulant
+        lowered = logs[:_MOST_LOWERED, :-1].sum(0)
+        logs = jnp.concatenate([lowered[:-1], lowered[-1] + logs[:, -1]])
         return jnp.where(self.share > 0, self.share * jnp.exp(logs), 0).sum()
 
 
@@ -78,8 +92,11 @@ def place_of(shares: Array, position: Array) -> tuple[Array, ...]:
 
 def is_worth_tilting(cost: Array, length: Floats, horizon: Array) -> Array:
     """Say whether a start is too rare for plain runs, and can yet add to a mean regret."""
-    is_short = length <= jnp.maximum(horizon * _LONGEST_SHARE, 4)
-    return (cost >= _LEAST_COST) & (cost <= jnp.log(horizon) + _SPARE_COST) & is_short
+    return (
+        (cost >= _LEAST_COST)
+        & (cost <= jnp.log(horizon) + _SPARE_COST)
+        & _is_short(length, horizon)
+    )
 
 
 def lengths_of(count: int) -> Array:
@@ -88,95 +105,151 @@ def lengths_of(count: int) -> Array:
 
 
 @tolerant
-def tilts_of(law: Arms, horizon: Array, plays: int, grid: tuple[int, int]) -> Tilts:
+def tilts_of(law: Arms, horizon: Array, plays: int, grid: Grid) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
-    arms, members, lifted, bars, importance = sets_of(
-        values_of(law), plays, _MOST_ARMS, _MOST_LIFTED
-    )
-    lengths, sizes = lengths_of(grid[0]), (members | lifted).sum(0)
-    log_theta, means, kl = (x[:, arms].T for x in ladder(law, -1, _LADDER))
-
-    def span(log_theta: Array, means: Array, kl: Array, bar: Array, size: Array) -> Array:
-        """Give log(-θ), and the cost, of an arm's mildest and deepest tilts of each length."""
-        misleads = jnp.interp(-bar, -means, kl, right=jnp.inf)
-        least = jnp.maximum(_LEAST_COST / size / lengths, misleads)
-        # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
-        most = jnp.minimum((jnp.log(horizon) + _SPARE_COST) / size, lengths * kl[-1] - 0.1)
-        ends = jnp.stack([least, most / lengths])
-        return jnp.stack([jnp.interp(jnp.log(ends), jnp.log(kl), log_theta), ends * lengths])
-
-    of_sets = jax.vmap(span, (None, None, None, 0, 0), 2)
-    ends, costs = jax.vmap(of_sets, (0, 0, 0, None, None), 2)(log_theta, means, kl, bars, sizes)
-
-    # A length's share is the standard deviations that its tilts span, for its least able arm.
-    width = jnp.sqrt(2 * jnp.maximum(costs[1], 0)) - jnp.sqrt(2 * costs[0])
-    width = jnp.where(members[..., None], width, jnp.inf).min(0)
-    is_used = (width >= 0) & (lengths <= jnp.maximum(horizon * _LONGEST_SHARE, 4))
-    share = jnp.where(is_used, importance[:, None] * (width + 0.5), 0)
-    share = (share / jnp.maximum(share.sum(), 1e-30) / grid[1])[..., None].repeat(grid[1], -1)
-
-    steps = (np.arange(grid[1]) + 0.5) / grid[1]
-    theta = -jnp.exp(ends[0, ..., None] + (ends[1] - ends[0])[..., None] * steps)
-    theta = jnp.where(members[..., None, None] & (share > 0), theta, 0)
-    steepest = jnp.where(law.variances > 0, _STEEPEST_LIFT * law.variances**-0.5, 0)[arms]
-    lift = jnp.minimum(-theta.sum(0), steepest[:, None, None, None])
-    theta = jnp.where(lifted[..., None, None], lift, theta)
+    sets = sets_of(values_of(law), plays, _MOST_LOWERED, grid.arms)
+    down, up = (_Ladder(*(x[:, sets.arms].T for x in ladder(law, i, _LADDER))) for i in (-1, 1))
+    theta, share = _lowering(sets, down, horizon, grid)
+    meeting_theta, meeting_share = _meeting(sets, down, up, horizon, grid)
+    arms, theta = sets.arms, jnp.hstack([theta, meeting_theta])
+    share = jnp.concatenate([share, meeting_share])
+    share /= jnp.maximum(share.sum(), 1e-30)
     # From the least reward, a steep tilt's two terms do not cancel.
     origin = jnp.where(law.support[0] > -math.inf, law.support[0], law.means)
 
     def cumulant(theta: Array) -> Array:
-        of_all = jnp.zeros((grid[1], len(law))).at[:, arms].set(theta)
+        of_all = jnp.zeros((grid.depths, len(law))).at[:, arms].set(theta)
         return jnp.asarray(law.cumulant(of_all, origin))[:, arms]
 
     # One length at a time, since a law may have very many values.
-    rows = lax.map(cumulant, jnp.moveaxis(theta, 0, -1).reshape(-1, grid[1], len(arms)))
-    cumulants = jnp.moveaxis(rows.reshape(*share.shape, -1), -1, 0)
+    rows = lax.map(cumulant, jnp.moveaxis(theta, 0, -1).reshape(-1, grid.depths, len(arms)))
+    cumulants = jnp.moveaxis(rows.reshape(*theta.shape[1:], -1), -1, 0)
     is_tilted = (theta != 0) & jnp.isfinite(cumulants)
     theta, cumulants = (jnp.where(is_tilted, x, 0) for x in (theta, cumulants))
     return Tilts(arms, origin[arms], theta, cumulants, share)
 
 
 class _Sets(NamedTuple):
-    """The sets of arms that are tilted together."""
+    """The sets of arms that are lowered together."""
 
-    arms: Array  # (tilted arms,), from the best down
-    lowered: Array  # (tilted arms, sets)
-    lifted: Array  # (tilted arms, sets)
-    bar: Array  # (sets,), the mean that the lowered arms must fall below
+    arms: Array  # (arms,), from the best down
+    members: Array  # (arms, sets)
+    bar: Array  # (sets,), the mean that the members must fall below
     importance: Array  # (sets,)
+    is_worse: Array  # (arms,), whether it is at or below the first set's bar
 
 
-def sets_of(means: Floats, plays: int, most_arms: int, most_lifted: int) -> _Sets:
+def sets_of(means: Floats, plays: int, most_lowered: int, most_arms: int) -> _Sets:
     """Choose the sets of arms whose loss together would cost most, beside how rare it is.
 
     A policy settles on a worse arm only if all the arms above that one look worse still. So a set
     runs from the last arm that should be played down to any other; or, with several plays, it is
-    one better arm alone. A policy that commits to an arm also errs if the two meet half way.
+    one better arm alone.
     """
-    top = max(plays - most_arms // 2, 0)
+    top = max(plays - most_lowered // 2, 0)
     ranks = np.arange(top, min(top + most_arms, len(means)))
     ordered, arms = lax.top_k(means, ranks[-1] + 1)
     # If all the arms are played, no set has any importance.
-    firsts = np.minimum(ranks[:-1], plays - 1)
-    lasts = np.maximum(ranks[:-1], plays - 1)
+    ends = ranks[:-1][:most_lowered]
+    firsts, lasts = np.minimum(ends, plays - 1), np.maximum(ends, plays - 1)
     nexts = jnp.minimum(lasts + 1, ranks[-1])
     # It is near 1 if the set's arms nearly tie, and 0 if the last of them ties with the next.
     step, drop = ordered[lasts] - ordered[nexts], ordered[firsts] - ordered[nexts]
     ties = jnp.where(step > 0, step / drop, 0)
     importance, chosen = lax.top_k(ties**2, min(_MOST_SETS, len(ties)))
-    lowered = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ranks[:-1]))[:, chosen]
+    members = jnp.asarray((ranks[:, None] >= firsts) & (ranks[:, None] <= ends))
+    bars = ordered[nexts[chosen]]
+    return _Sets(arms[ranks], members[:, chosen], bars, importance, ordered[ranks] <= bars[0])
 
-    first, rivals = chosen[0], nexts[chosen[0]] + np.arange(min(most_lifted, len(ties)))
-    gaps = ordered[jnp.asarray(lasts)[first]] - ordered.at[rivals].get(mode="clip")
-    closeness = jnp.where((gaps > 0) & (rivals <= ranks[-1]), step[first] / gaps, 0) ** 4
-    meetings = ordered[jnp.asarray(lasts)[first]] - gaps / (lowered[:, 0].sum() + 1)
-    return _Sets(
-        arms[ranks],
-        jnp.hstack([lowered, lowered[:, :1].repeat(len(rivals), 1)]),
-        jnp.hstack([jnp.zeros_like(lowered), ranks[:, None] == rivals]),
-        jnp.hstack([ordered[nexts[chosen]], meetings]),
-        jnp.hstack([importance, _LIFTED_IMPORTANCE * closeness / jnp.maximum(closeness.sum(), 1)]),
+
+class _Ladder(NamedTuple):
+    """What `ladder` gives, with the rungs on the last axis."""
+
+    log_theta: Array
+    means: Array
+    kl: Array
+
+    def span(
+        self, bar: Array, size: Array | int, horizon: Array, grid: Grid
+    ) -> tuple[Array, Array]:
+        """Give log|θ| of the mildest and the deepest tilts of each length, and that length's share.
+
+        They take the mean below the bar, for one of so many arms. The share is the standard
+        deviations that they span, and a little more; or 0, if the length has no tilt.
+        """
+        lengths = lengths_of(grid.lengths)
+        misleads = jnp.interp(-bar, -self.means, self.kl, right=jnp.inf)
+        least = jnp.maximum(_LEAST_COST / size, lengths * misleads)
+        # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
+        most = jnp.minimum((jnp.log(horizon) + _SPARE_COST) / size, lengths * self.kl[-1] - 0.1)
+        log_kl = jnp.log(jnp.stack([least, most]) / lengths)
+        is_used = (least <= most) & _is_short(lengths, horizon)
+        share = jnp.where(is_used, jnp.sqrt(2 * most) - jnp.sqrt(2 * least) + 0.5, 0)
+        return jnp.interp(log_kl, jnp.log(self.kl), self.log_theta), share
+
+
+def _lowering(sets: _Sets, down: _Ladder, horizon: Array, grid: Grid) -> tuple[Array, Array]:
+    """Give θ and the shares of the tilts that take a set below the next arm."""
+
+    def of_set(members: Array, bar: Array, importance: Array) -> tuple[Array, Array]:
+        lowered = _Ladder(*(x[:_MOST_LOWERED] for x in down))
+        ends, shares = jax.vmap(lambda x: x.span(bar, members.sum(), horizon, grid))(lowered)
+        # A length's share is that of the set's least able arm.
+        share = importance * jnp.where(members[:, None], shares, jnp.inf).min(0)
+        theta = -jnp.exp(_spread(ends[:, 0], ends[:, 1], grid))
+        return jnp.where((members[:, None] & (share > 0))[..., None], theta, 0), share
+
+    theta, share = jax.vmap(of_set, (1, 0, 0), (1, 0))(
+        sets.members[:_MOST_LOWERED], sets.bar, sets.importance
     )
+    theta = jnp.zeros((len(sets.arms), *theta.shape[1:])).at[:_MOST_LOWERED].set(theta)
+    return theta, (share / grid.depths)[..., None].repeat(grid.depths, -1)
+
+
+def _meeting(
+    sets: _Sets, down: _Ladder, up: _Ladder, horizon: Array, grid: Grid
+) -> tuple[Array, Array]:
+    """Give θ and the shares of the tilts that lower the first set, and lift any one arm to meet it.
+
+    That is how a policy that commits to an arm goes wrong. In the likeliest such start the θ sum to
+    0, so the arm that varies most moves most.
+    """
+    members = sets.members[:, 0]
+    axis, size = down.log_theta[members.argmax()], members.sum()
+
+    def along(rungs: _Ladder, log_theta: Array) -> Iterator[Array]:
+        for x in rungs[1:]:
+            finite = jnp.nan_to_num(x, nan=1e30, posinf=1e30)
+            yield jax.vmap(jnp.interp, (None, 0, 0))(log_theta, rungs.log_theta, finite)
+
+    (falling, lowered_kl), (rising, lifted_kl) = along(down, axis), along(up, axis + jnp.log(size))
+    leads = falling.max(0, where=members[:, None], initial=-jnp.inf) - rising
+    costs = lowered_kl.sum(0, where=members[:, None]) + lifted_kl
+    ends, shares = jax.vmap(lambda *x: _Ladder(axis, *x).span(jnp.zeros(()), 1, horizon, grid))(
+        leads, costs
+    )
+    is_used = sets.is_worse[:, None] & (shares > 0) & (sets.importance[0] > 0)
+
+    # The arms share one set of depths, and each takes those that lie in its own span.
+    least = ends[:, 0].min(0, where=is_used, initial=axis[-1])
+    most = ends[:, 1].max(0, where=is_used, initial=axis[0])
+    depths, slack = _spread(least, most, grid), ((most - least) / grid.depths + 1e-3)[:, None]
+    is_taken = (depths >= ends[:, 0, :, None] - slack) & (depths <= ends[:, 1, :, None] + slack)
+    is_taken &= is_used[..., None]
+    shares *= _LIFTED_IMPORTANCE * sets.importance[0] / jnp.maximum(is_used.sum(0), 1)
+    lowered = jnp.where(members[:, None, None] & is_taken.any(0), -jnp.exp(depths), 0)
+    theta = jnp.stack([lowered, jnp.where(is_taken, size * jnp.exp(depths), 0)], 1)
+    return theta, jnp.where(is_taken, (shares / is_taken.sum(-1))[..., None], 0)
+
+
+def _spread(least: Array, most: Array, grid: Grid) -> Array:
+    return (
+        least[..., None] + (most - least)[..., None] * (np.arange(grid.depths) + 0.5) / grid.depths
+    )
+
+
+def _is_short(length: Floats, horizon: Array) -> Array:
+    return jnp.maximum(horizon * _LONGEST_SHARE, 4) >= length
 
 
 @tolerant
