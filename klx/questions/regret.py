@@ -82,7 +82,7 @@ _VARIABLES = {
     "unlucky_runs": Variable("unlucky runs that were counted; 0 if the mean is a plain one"),
     "rare_share": Variable("share of the final regret that rare runs add to the usual regret"),
     "rare_chance": Variable("about the chance of such a run; NaN if they add nothing"),
-    "fragile": Variable("whether the mean rests on a handful of runs that no tilt explains"),
+    "fragile": Variable("whether the mean's error rests on a handful of runs"),
     "bound_constant": Variable("the C of the lower bound C log T; NaN if none is known"),
     "bound_name": Variable("whose lower bound that is"),
     "bound_note": Variable("what that bound assumes, or why there is none"),
@@ -199,6 +199,7 @@ class Regret(Question):
         regret, (share, chance) = parts.estimate, parts.rare()
         is_explained = share[..., -1] >= _EXPLAINED_SHARE
         histogram, unlucky = totals.pieces["/bins"], totals.pieces["/unlucky"]
+        has_outliers = is_fragile(histogram, totals.layout.edges, totals.runs) & ~is_explained
         return {
             "regret": regret.mean,
             "stderr": regret.stderr,
@@ -211,7 +212,7 @@ class Regret(Question):
             "unlucky_runs": unlucky,
             "rare_share": share[..., -1],
             "rare_chance": chance[..., -1],
-            "fragile": is_fragile(histogram, totals.layout.edges, totals.runs) & ~is_explained,
+            "fragile": has_outliers | parts.is_fragile(unlucky[..., None])[..., -1],
             **totals.quantiles(),
             **totals.exceedance(),
             **base.means_of(totals, [field.name for field in totals.layout.fields[1:]]),

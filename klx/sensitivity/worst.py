@@ -27,6 +27,7 @@ from klx.policies.base import AnyPolicy
 from klx.sensitivity.paired import refuse_failure
 from klx.unlucky.estimate import Parts
 from klx.unlucky.runs import FIRST_UNLUCKY, leap_with_weights, luck_of
+from klx.unlucky.tilts import Grid
 
 # After the first grid: how many instances survive, how many new ones are tried near them, and
 # the share of `runs` that each is given.
@@ -106,7 +107,10 @@ class Sampler(NamedTuple):
         arms = jax.tree.map(lambda *leaves: np.stack(leaves).repeat(len(firsts), 0), *instances)
         ids = np.add.outer(np.tile(firsts, len(instances)), np.arange(block)).astype(np.int32)
         most = side_by_side(block, len(instances[0]))
-        shared = problem._replace(arms=instances[0], run_ids=ids[0])
+        shared = (
+            problem._replace(arms=instances[0], run_ids=ids[0]),
+            Grid.of_rounds(problem.horizon),
+        )
         played = over_runs(_regrets_of_jobs, shared, (arms, ids), most, min(most, VECTOR))
         # The last block of plain runs may be only partly wanted.
         places = np.r_[:runs, block * (len(firsts) - len(late)) : block * len(firsts)]
@@ -132,11 +136,12 @@ class Sampler(NamedTuple):
         return self.estimates(self.play(instances, key, runs, unlucky), runs)
 
 
-def _regrets_of_jobs(problem: Problem, jobs: tuple[Arms, Array]) -> tuple[Array, Array]:
+def _regrets_of_jobs(shared: tuple[Problem, Grid], jobs: tuple[Arms, Array]) -> tuple[Array, Array]:
     """Give the regret and the weights of each run."""
+    problem, grid = shared
 
     def regrets(arms: Arms, run_ids: Array) -> tuple[Array, Array]:
-        luck = luck_of(arms, None, run_ids, problem.key, jnp.int32(problem.horizon))
+        luck = luck_of(arms, None, run_ids, problem.key, grid)
         result = play(problem._replace(arms=arms, run_ids=run_ids, luck=luck))
         return jnp.asarray(result.regret[:, -1]), luck.weights
 

@@ -36,6 +36,7 @@ from klx.studies.plan import Shape, effort_of, pace_at
 from klx.studies.study import Study
 from klx.unlucky.mixture import Mixture
 from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_mixture
+from klx.unlucky.tilts import Grid
 
 # The named numbers of some jobs, each (jobs, runs, ...).
 _Numbers = Mapping[str, ArrayLike]
@@ -163,16 +164,17 @@ class Runner:
         points = [self.study.points[job.point] for job in own]
         if not self.study.can_be_unlucky(points[0]):
             return None
-        horizon, run_ids = np.int32(points[0].horizon), self._run_ids(jobs)[: len(own)]
+        horizon, run_ids = points[0].horizon, self._run_ids(jobs)[: len(own)]
+        grid = Grid.of_rounds(horizon)
 
         def mixture(arms: Arms | Environment) -> Mixture | None:
             key = id(arms), horizon
-            return self._mixtures.get(key, lambda: jax.device_get(shared_mixture(arms, horizon)))
+            return self._mixtures.get(key, lambda: jax.device_get(shared_mixture(arms, grid)))
 
         def find() -> Luck:
             laws = ((point.arms, mixture(point.arms)) for point in points)
             stacked = jax.tree.map(lambda *x: np.stack(x), *laws)
-            arguments = (*stacked, run_ids), self._keys[place], horizon
+            arguments = (*stacked, run_ids), self._keys[place], grid
             luck = self._pool.program(self._find_luck, arguments, place)(*arguments)
             return jax.tree.map(
                 lambda x: np.repeat(x, len(jobs) // len(own), 0), jax.device_get(luck)
@@ -331,11 +333,9 @@ def luck_finder(all_plain: bool, effort: Effort) -> Program:
     return Program(functools.partial(_find_luck, all_plain), effort)
 
 
-def _find_luck(all_plain: bool, jobs: Any, key: Array, horizon: Array) -> Luck:
+def _find_luck(all_plain: bool, jobs: Any, key: Array, grid: Grid) -> Luck:
     """Give the luck of jobs, which are `(arms, tilts, run_ids)`."""
-    return over_jobs(
-        lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, horizon, all_plain), jobs
-    )
+    return over_jobs(lambda arms, tilts, ids: luck_of(arms, tilts, ids, key, grid, all_plain), jobs)
 
 
 @functools.lru_cache(maxsize=32)

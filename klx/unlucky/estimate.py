@@ -78,11 +78,18 @@ class Parts(NamedTuple):
     def need_more(self, runs: int, unlucky: int) -> np.ndarray:
         """Say whether unlucky runs dominate the error, and lower it faster than plain ones."""
         dominate = self.excess.stderr > self.usual.stderr * max(0.25, unlucky / runs) ** 0.5
-        is_rough = self.excess.stderr > _ROUGH * abs(self.excess.mean)
-        is_allowed = is_rough | (unlucky < max(2 * runs, _ALWAYS_ALLOWED))
+        is_allowed = self._is_rough() | (unlucky < max(2 * runs, _ALWAYS_ALLOWED))
         # Where all the runs so far are alike, a disaster may be all the variance that there is.
         is_blind = (self.estimate.stderr == 0) & (self.stood_for > 0)
         return dominate & is_allowed | is_blind & (unlucky < _ALLOWED_IF_ROUGH)
+
+    def is_fragile(self, unlucky: Floats) -> Floats:
+        """Say whether a few unlucky runs still hold the error, though no more will be played."""
+        dominate = self.excess.stderr > 2 * self.usual.stderr
+        return dominate & self._is_rough() & (unlucky >= _ALLOWED_IF_ROUGH)
+
+    def _is_rough(self) -> Floats:
+        return self.excess.stderr > _ROUGH * abs(self.excess.mean)
 
 
 def stages(runs: int, fewest: int) -> Iterator[range]:

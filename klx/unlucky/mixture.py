@@ -14,10 +14,8 @@ from klx.engines.block import with_tilt
 from klx.engines.problem import Luck
 from klx.environments.streams import Start, Streams
 from klx.unlucky.narrow import NarrowStarts, can_be_narrow, narrow_starts_of
-from klx.unlucky.tilts import Grid, Tilts, lengths_of, tilts_of
+from klx.unlucky.tilts import Grid, Tilts, tilts_of
 
-# The lengths cover any horizon of `simulate`.
-_GRID = Grid(lengths=17, depths=8, arms=64)
 _NARROW_SHARE = 0.4
 
 
@@ -28,9 +26,9 @@ class Mixture(NamedTuple):
     narrow: NarrowStarts | None
 
     @classmethod
-    def of(cls, arms: Arms, horizon: Array, plays: int) -> "Mixture":
-        tilts = tilts_of(cast(Arms, tiltable(arms)), horizon, plays, _GRID)
-        return cls(tilts, narrow_starts_of(arms, horizon, plays) if can_be_narrow(arms) else None)
+    def of(cls, arms: Arms, plays: int, grid: Grid) -> "Mixture":
+        tilts = tilts_of(cast(Arms, tiltable(arms)), plays, grid)
+        return cls(tilts, narrow_starts_of(arms, plays, grid) if can_be_narrow(arms) else None)
 
     @tolerant
     def draw(
@@ -54,8 +52,8 @@ class Mixture(NamedTuple):
 
         streams = streams if is_unlucky is False else with_tilt(streams, arms, luck)
         firsts = self.tilts.arms, self.tilts.longest
-        totals = lax.map(lambda x: _first_totals(arms, streams, *x), firsts)
-        counts = jnp.broadcast_to(lengths_of(_GRID.lengths), totals.shape)
+        totals = lax.map(lambda x: _first_totals(arms, streams, self.tilts.lengths, *x), firsts)
+        counts = jnp.broadcast_to(self.tilts.lengths, totals.shape)
         ratio = self.tilts.likelihood_ratio(totals, counts)
         if self.narrow is not None:
             ratio = (1 - share) * ratio + share * self.narrow.likelihood_ratio(
@@ -69,12 +67,14 @@ class Mixture(NamedTuple):
         return self.narrow.share.any() * jnp.where(self.tilts.share.any(), _NARROW_SHARE, 1)
 
 
-def _first_totals(arms: Arms, streams: Streams, arm: Array, longest: Array) -> Array:
-    """Sum an arm's first 1, 2, 4, ... rewards, as far as `longest`."""
+def _first_totals(
+    arms: Arms, streams: Streams, lengths: Array, arm: Array, longest: Array
+) -> Array:
+    """Sum an arm's first rewards, for each length as far as `longest`."""
 
-    def up_to(total: Sum, length: Array) -> tuple[Sum, Array]:
-        ends = jnp.int32(length // 2), jnp.int32(jnp.minimum(length, longest))
-        total = lax.fori_loop(*ends, lambda k, x: x.add(streams.reward(arms, arm, k)), total)
+    def up_to(total: Sum, ends: Array) -> tuple[Sum, Array]:
+        first, stop = jnp.minimum(ends, longest).astype(jnp.int32)
+        total = lax.fori_loop(first, stop, lambda k, x: x.add(streams.reward(arms, arm, k)), total)
         return total, total.total
 
-    return lax.scan(up_to, Sum.zeros(()), lengths_of(_GRID.lengths))[1]
+    return lax.scan(up_to, Sum.zeros(()), jnp.c_[jnp.r_[0, lengths[:-1]], lengths])[1]

@@ -22,7 +22,7 @@ from klx.arms.base import Arms, has_own_gaps
 from klx.arms.laws import kind_of
 from klx.arms.scores import SCORED, scores_of
 from klx.environments.streams import Streams
-from klx.unlucky.tilts import is_worth_tilting, place_of, sets_of
+from klx.unlucky.tilts import Grid, is_worth_tilting, place_of, sets_of
 
 # One reward more or less changes a narrow start's chance severalfold, so the lengths are close.
 _LENGTHS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24])
@@ -83,7 +83,7 @@ def can_be_narrow(arms: Arms) -> bool:
 
 
 @tolerant
-def narrow_starts_of(law: Arms, horizon: Array, plays: int) -> NarrowStarts:
+def narrow_starts_of(law: Arms, plays: int, grid: Grid) -> NarrowStarts:
     """Choose the narrow starts for arms of which a round plays some."""
     sets = sets_of(law.means, plays, _MOST_ARMS, _MOST_ARMS + 1)
     arms, members, c = sets.arms[:-1], sets.members[:-1], _MULTIPLES
@@ -95,7 +95,7 @@ def narrow_starts_of(law: Arms, horizon: Array, plays: int) -> NarrowStarts:
     lengths = _LENGTHS[:, None]
     costs = lengths * of_mean.sum(0)[:, None] + (lengths - 1) * of_spread.sum(0)[:, None]
     importance = sets.importance[:, None, None] / np.sqrt(lengths)
-    share = jnp.where(is_worth_tilting(costs, lengths, horizon), importance, 0)
+    share = jnp.where(is_worth_tilting(costs, lengths, grid), importance, 0)
     return NarrowStarts(arms, members, shift, spread, share / jnp.maximum(share.sum(), 1e-30))
 
 

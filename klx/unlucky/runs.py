@@ -48,8 +48,8 @@ _FEWEST, _FEWEST_IF_NARROW, _FEWEST_FIXED = 32, 128, 256
 _EVEN_RATIO = 3.0
 # Multiples of the golden ratio spread any number of runs evenly over the tilts.
 _GOLDEN_WORD = np.uint32(0x9E3779B9)
-# The lengths cover any horizon of `leap`. Each arm that may be tilted slows every leap.
-_LEAP_GRID = Grid(lengths=len(TILT_LENGTHS), depths=12, arms=12)
+# The depths and the arms of a leap's tilts. Each arm that may be tilted slows every leap.
+_LEAP_DEPTHS = _LEAP_ARMS = 12
 
 
 @pytree
@@ -85,14 +85,14 @@ def fewest_unlucky(arms: Arms | Environment) -> int:
     return _FEWEST_IF_NARROW if can_be_narrow(laws_in(arms)[0]) else _FEWEST
 
 
-def shared_mixture(arms: Arms | Environment, horizon: ArrayLike) -> Mixture | None:
+def shared_mixture(arms: Arms | Environment, grid: Grid) -> Mixture | None:
     """Choose the mixture that all the runs have; or None, if each draws its own arms."""
-    return _SHARED_MIXTURE[tilted_size(arms) <= _FEW_NUMBERS](arms, horizon)
+    return _SHARED_MIXTURE[tilted_size(arms) <= _FEW_NUMBERS](arms, grid)
 
 
-def _shared_mixture(arms: Arms | Environment, horizon: Array) -> Mixture | None:
+def _shared_mixture(arms: Arms | Environment, grid: Grid) -> Mixture | None:
     law = no_gradient(laws_in(arms)[0])
-    return None if is_prior(law) else Mixture.of(law, horizon, as_environment(arms).width)
+    return None if is_prior(law) else Mixture.of(law, as_environment(arms).width, grid)
 
 
 _BRIEFLY = functools.partial(Program, effort=Effort.LEAST)
@@ -105,7 +105,7 @@ def luck_of(
     shared: Mixture | None,
     run_ids: Array,
     key: Array,
-    horizon: Array,
+    grid: Grid,
     all_plain: bool = False,
 ) -> Luck:
     """Give the start and the weights of each of a block's runs, whose `shared_mixture` is given."""
@@ -113,7 +113,7 @@ def luck_of(
 
     def of_run(streams: Streams, run: Array) -> Luck:
         own = laws_in(environment_of_run(environment, streams))[0]
-        mixture = shared or Mixture.of(own, horizon, environment.width)
+        mixture = shared or Mixture.of(own, environment.width, grid)
         luck, ratio = mixture.draw(own, streams, _position(key, run), not all_plain and run < 0)
         luck = Luck(0 * ratio, 0 * ratio, luck.weights) if all_plain else luck
         return luck._replace(weights=_weights(ratio, streams, run))
@@ -132,8 +132,8 @@ def is_small_job(arms: Arms | Environment, rounds: float) -> bool:
 
 def with_luck(problem: Problem, all_plain: bool = False) -> Problem:
     """Return the problem with the luck of its runs, found on all the cores and devices."""
-    arms, horizon = problem.arms, jnp.int32(problem.horizon)
-    shared = arms, shared_mixture(arms, horizon), problem.key, horizon
+    arms, horizon, grid = problem.arms, problem.horizon, Grid.of_rounds(problem.horizon)
+    shared = arms, shared_mixture(arms, grid), problem.key, grid
     most = lanes_for(len(arms), room=0 if all_plain else tilted_size(arms))
     brief = not is_traced(horizon) and len(problem.run_ids) * int(horizon) < _WORTH_THREADS
     luck = over_runs(_LUCK_OF_ROWS[all_plain], shared, problem.run_ids, most, brief=brief)
@@ -167,8 +167,8 @@ def with_unlucky_runs(problem: Problem) -> tuple[Problem, Array]:
 
 
 def _luck_of_rows(all_plain: bool, shared: tuple[Any, ...], run_ids: Array) -> Luck:
-    arms, mixture, key, horizon = shared
-    return luck_of(arms, mixture, run_ids, key, horizon, all_plain)
+    arms, mixture, key, grid = shared
+    return luck_of(arms, mixture, run_ids, key, grid, all_plain)
 
 
 _LUCK_OF_ROWS = [functools.partial(_luck_of_rows, flag) for flag in (False, True)]
@@ -197,7 +197,7 @@ def leap_with_weights(problem: Problem) -> tuple[Result, np.ndarray]:
 def _leap_tilts(
     law: Arms, key: Array, run_ids: Array, horizon: Array
 ) -> tuple[Tilts, Array, Array]:
-    tilts = tilts_of(law, horizon, 1, _LEAP_GRID)
+    tilts = tilts_of(law, 1, Grid(horizon, TILT_LENGTHS, _LEAP_DEPTHS, _LEAP_ARMS))
     length, theta = jax.vmap(lambda run: tilts.pick(_position(key, run), len(law)))(run_ids)
     return tilts, length * (run_ids < 0), theta
 

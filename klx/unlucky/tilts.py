@@ -13,9 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from klx._checks import Floats
+from klx._checks import Floats, is_traced
 from klx._numerics import tolerant
+from klx._pytree import pytree, static
 from klx.arms.base import Arms, has_own_gaps, values_of
 
 # The arms that may be lowered, from the best down, and the sets of them that are lowered together.
@@ -33,12 +35,34 @@ _LONGEST_SHARE = 1 / 16
 _LADDER = np.r_[np.arange(-14, 8, 0.5), np.arange(8, 36, 1.5)]
 
 
-class Grid(NamedTuple):
-    """The numbers of a mixture's lengths and depths, and of the best arms that it may tilt."""
+@pytree
+class Grid:
+    """The lengths of the tilts for a horizon, and how many depths and best arms they have."""
 
-    lengths: int
-    depths: int
-    arms: int
+    horizon: ArrayLike
+    lengths: Floats
+    depths: int = static()
+    arms: int = static()
+
+    @classmethod
+    def of_rounds(cls, horizon: ArrayLike) -> "Grid":
+        """Give the lengths 1, 2, 3, 4, 6, 8, 12, ... in eights, so that few programs serve all."""
+        lengths = np.union1d(2.0 ** np.arange(17), 3 * 2.0 ** np.arange(15))
+        if not is_traced(horizon):
+            horizon = float(np.asarray(horizon))
+            lengths = lengths[: 8 + 8 * (lengths[8::8] <= horizon * _LONGEST_SHARE).sum()]
+        return cls(horizon, lengths, depths=8, arms=64)
+
+    def is_short(self, length: Floats) -> Array:
+        return jnp.maximum(self.horizon * _LONGEST_SHARE, 4) >= length
+
+    @property
+    def most_cost(self) -> Array:
+        return jnp.log(self.horizon) + _SPARE_COST
+
+    def depths_between(self, least: Array, most: Array) -> Array:
+        steps = (np.arange(self.depths) + 0.5) / self.depths
+        return least[..., None] + (most - least)[..., None] * steps
 
 
 class Tilts(NamedTuple):
@@ -48,6 +72,7 @@ class Tilts(NamedTuple):
     then one for each arm.
     """
 
+    lengths: Array
     arms: Array  # (arms,), from the best down
     origin: Array  # (arms,)
     theta: Array  # (arms, sets + 1, lengths, depths): 0 for an arm outside a set; last, the lifts
@@ -57,7 +82,7 @@ class Tilts(NamedTuple):
     @property
     def longest(self) -> Array:
         """(arms,), the length of each one's longest tilt, or 0."""
-        return jnp.max(lengths_of(self.share.shape[1]) * (self.theta != 0).any((1, 3)), 1)
+        return jnp.max(self.lengths * (self.theta != 0).any((1, 3)), 1)
 
     def pick(self, position: Array, arms: int) -> tuple[Array, Array]:
         """Turn a uniform position into a tilt's length and θ, each with the chance of its share."""
@@ -65,7 +90,7 @@ class Tilts(NamedTuple):
         theta, last = self.theta[:, :, length, depth], self.theta.shape[1] - 2
         is_lifted = jnp.arange(len(self.arms)) == row - last
         theta = theta[:, jnp.minimum(row, last)] + is_lifted * theta[:, -1]
-        length = lengths_of(self.share.shape[1])[length] * self.share.any()
+        length = self.lengths[length] * self.share.any()
         return length, jnp.zeros(arms).at[self.arms].set(theta)
 
     @tolerant
@@ -90,27 +115,18 @@ def place_of(shares: Array, position: Array) -> tuple[Array, ...]:
     return jnp.unravel_index(place, shares.shape)
 
 
-def is_worth_tilting(cost: Array, length: Floats, horizon: Array) -> Array:
+def is_worth_tilting(cost: Array, length: Floats, grid: Grid) -> Array:
     """Say whether a start is too rare for plain runs, and can yet add to a mean regret."""
-    return (
-        (cost >= _LEAST_COST)
-        & (cost <= jnp.log(horizon) + _SPARE_COST)
-        & _is_short(length, horizon)
-    )
-
-
-def lengths_of(count: int) -> Array:
-    """Give so many lengths of a tilt: 1, 2, 4 and so on."""
-    return jnp.asarray(2.0 ** np.arange(count))
+    return (cost >= _LEAST_COST) & (cost <= grid.most_cost) & grid.is_short(length)
 
 
 @tolerant
-def tilts_of(law: Arms, horizon: Array, plays: int, grid: Grid) -> Tilts:
+def tilts_of(law: Arms, plays: int, grid: Grid) -> Tilts:
     """Choose the tilts for arms that have `cumulant` and `tilted`, of which a round plays some."""
     sets = sets_of(values_of(law), plays, _MOST_LOWERED, grid.arms)
     down, up = (_Ladder(*(x[:, sets.arms].T for x in ladder(law, i, _LADDER))) for i in (-1, 1))
-    theta, share = _lowering(sets, down, horizon, grid)
-    meeting_theta, meeting_share = _meeting(sets, down, up, horizon, grid)
+    theta, share = _lowering(sets, down, grid)
+    meeting_theta, meeting_share = _meeting(sets, down, up, grid)
     arms, theta = sets.arms, jnp.hstack([theta, meeting_theta])
     share = jnp.concatenate([share, meeting_share])
     share /= jnp.maximum(share.sum(), 1e-30)
@@ -126,7 +142,7 @@ def tilts_of(law: Arms, horizon: Array, plays: int, grid: Grid) -> Tilts:
     cumulants = jnp.moveaxis(rows.reshape(*theta.shape[1:], -1), -1, 0)
     is_tilted = (theta != 0) & jnp.isfinite(cumulants)
     theta, cumulants = (jnp.where(is_tilted, x, 0) for x in (theta, cumulants))
-    return Tilts(arms, origin[arms], theta, cumulants, share)
+    return Tilts(jnp.asarray(grid.lengths, float), arms, origin[arms], theta, cumulants, share)
 
 
 class _Sets(NamedTuple):
@@ -169,34 +185,32 @@ class _Ladder(NamedTuple):
     means: Array
     kl: Array
 
-    def span(
-        self, bar: Array, size: Array | int, horizon: Array, grid: Grid
-    ) -> tuple[Array, Array]:
+    def span(self, bar: Array, size: Array | int, grid: Grid) -> tuple[Array, Array]:
         """Give log|θ| of the mildest and the deepest tilts of each length, and that length's share.
 
         They take the mean below the bar, for one of so many arms. The share is the standard
         deviations that they span, and a little more; or 0, if the length has no tilt.
         """
-        lengths = lengths_of(grid.lengths)
+        lengths = jnp.asarray(grid.lengths, float)
         misleads = jnp.interp(-bar, -self.means, self.kl, right=jnp.inf)
         least = jnp.maximum(_LEAST_COST / size, lengths * misleads)
         # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
-        most = jnp.minimum((jnp.log(horizon) + _SPARE_COST) / size, lengths * self.kl[-1] - 0.1)
+        most = jnp.minimum(grid.most_cost / size, lengths * self.kl[-1] - 0.1)
         log_kl = jnp.log(jnp.stack([least, most]) / lengths)
-        is_used = (least <= most) & _is_short(lengths, horizon)
+        is_used = (least <= most) & grid.is_short(lengths)
         share = jnp.where(is_used, jnp.sqrt(2 * most) - jnp.sqrt(2 * least) + 0.5, 0)
         return jnp.interp(log_kl, jnp.log(self.kl), self.log_theta), share
 
 
-def _lowering(sets: _Sets, down: _Ladder, horizon: Array, grid: Grid) -> tuple[Array, Array]:
+def _lowering(sets: _Sets, down: _Ladder, grid: Grid) -> tuple[Array, Array]:
     """Give θ and the shares of the tilts that take a set below the next arm."""
 
     def of_set(members: Array, bar: Array, importance: Array) -> tuple[Array, Array]:
         lowered = _Ladder(*(x[:_MOST_LOWERED] for x in down))
-        ends, shares = jax.vmap(lambda x: x.span(bar, members.sum(), horizon, grid))(lowered)
+        ends, shares = jax.vmap(lambda x: x.span(bar, members.sum(), grid))(lowered)
         # A length's share is that of the set's least able arm.
         share = importance * jnp.where(members[:, None], shares, jnp.inf).min(0)
-        theta = -jnp.exp(_spread(ends[:, 0], ends[:, 1], grid))
+        theta = -jnp.exp(grid.depths_between(ends[:, 0], ends[:, 1]))
         return jnp.where((members[:, None] & (share > 0))[..., None], theta, 0), share
 
     theta, share = jax.vmap(of_set, (1, 0, 0), (1, 0))(
@@ -206,9 +220,7 @@ def _lowering(sets: _Sets, down: _Ladder, horizon: Array, grid: Grid) -> tuple[A
     return theta, (share / grid.depths)[..., None].repeat(grid.depths, -1)
 
 
-def _meeting(
-    sets: _Sets, down: _Ladder, up: _Ladder, horizon: Array, grid: Grid
-) -> tuple[Array, Array]:
+def _meeting(sets: _Sets, down: _Ladder, up: _Ladder, grid: Grid) -> tuple[Array, Array]:
     """Give θ and the shares of the tilts that lower the first set, and lift any one arm to meet it.
 
     That is how a policy that commits to an arm goes wrong. In the likeliest such start the θ sum to
@@ -225,31 +237,19 @@ def _meeting(
     (falling, lowered_kl), (rising, lifted_kl) = along(down, axis), along(up, axis + jnp.log(size))
     leads = falling.max(0, where=members[:, None], initial=-jnp.inf) - rising
     costs = lowered_kl.sum(0, where=members[:, None]) + lifted_kl
-    ends, shares = jax.vmap(lambda *x: _Ladder(axis, *x).span(jnp.zeros(()), 1, horizon, grid))(
-        leads, costs
-    )
+    ends, shares = jax.vmap(lambda *x: _Ladder(axis, *x).span(jnp.zeros(()), 1, grid))(leads, costs)
     is_used = sets.is_worse[:, None] & (shares > 0) & (sets.importance[0] > 0)
 
     # The arms share one set of depths, and each takes those that lie in its own span.
     least = ends[:, 0].min(0, where=is_used, initial=axis[-1])
     most = ends[:, 1].max(0, where=is_used, initial=axis[0])
-    depths, slack = _spread(least, most, grid), ((most - least) / grid.depths + 1e-3)[:, None]
+    depths, slack = grid.depths_between(least, most), ((most - least) / grid.depths + 1e-3)[:, None]
     is_taken = (depths >= ends[:, 0, :, None] - slack) & (depths <= ends[:, 1, :, None] + slack)
     is_taken &= is_used[..., None]
     shares *= _LIFTED_IMPORTANCE * sets.importance[0] / jnp.maximum(is_used.sum(0), 1)
     lowered = jnp.where(members[:, None, None] & is_taken.any(0), -jnp.exp(depths), 0)
     theta = jnp.stack([lowered, jnp.where(is_taken, size * jnp.exp(depths), 0)], 1)
     return theta, jnp.where(is_taken, (shares / is_taken.sum(-1))[..., None], 0)
-
-
-def _spread(least: Array, most: Array, grid: Grid) -> Array:
-    return (
-        least[..., None] + (most - least)[..., None] * (np.arange(grid.depths) + 0.5) / grid.depths
-    )
-
-
-def _is_short(length: Floats, horizon: Array) -> Array:
-    return jnp.maximum(horizon * _LONGEST_SHARE, 4) >= length
 
 
 @tolerant

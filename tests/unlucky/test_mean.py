@@ -13,6 +13,7 @@ from klx.environments import Batched, Changing, Delayed, Environment, MultiplePl
 from klx.policies import kl_ucb
 from klx.unlucky.estimate import Parts, stages
 from klx.unlucky.runs import FIRST_UNLUCKY, can_be_unlucky, luck_of
+from klx.unlucky.tilts import Grid
 
 KEY = jax.random.key(0)
 
@@ -69,6 +70,7 @@ def test_a_starved_best_arm_is_counted_and_named():
     "arms",
     [
         Bernoulli([0.6, 0.6, 0.6, 0.2]),
+        slow(Bernoulli([0.9] + [0.5, 0.01, 0] * 7)),
         slow(Gaussian([1e3, 999, 0], variance=[1, 4, 1])),
         slow(Poisson([3, 1])),
         slow(Exponential([10, 1])),
@@ -82,7 +84,7 @@ def test_a_starved_best_arm_is_counted_and_named():
 def test_unlucky_runs_weigh_as_much_as_the_plain_runs_that_are_left_out(arms):
     runs = 20_000
     run_ids = np.r_[np.arange(runs), FIRST_UNLUCKY + np.arange(runs)].astype(np.int32)
-    luck = jax.jit(luck_of)(arms, None, run_ids, KEY, 1000)
+    luck = jax.jit(luck_of)(arms, None, run_ids, KEY, Grid.of_rounds(1000))
     kept, weights = np.split(np.asarray(luck.weights[:, 0], float), 2)
     left_out, stood_for = klx.Estimate.of(1 - kept), klx.Estimate.of(weights)
     assert set(kept) == {0, 1} and not luck.length[:runs].any()
@@ -100,12 +102,6 @@ def test_tied_best_arms_are_unlucky_together():
 
 
 @klx.pytree
-class ExploreThenCommit(klx.policies.IndexPolicy):
-    def indices(self, state):
-        return jnp.where(state.n.min() < 22, -state.n, jnp.where(state.t > 44, state.n, state.mean))
-
-
-@klx.pytree
 class OwnDraw(klx.arms.Arms):
     means: jax.Array
     support, reward_law = (0.0, 1.0), "bernoulli"
@@ -115,9 +111,18 @@ class OwnDraw(klx.arms.Arms):
 
 
 @pytest.mark.slow
-def test_a_policy_that_commits_errs_when_two_arms_meet_half_way():
-    truth = 22 + (3000 - 44) * stats.norm.cdf(-np.sqrt(11))
-    assert_errors_hold(truth, ExploreThenCommit(), Gaussian([1, 0]), 3000)
+@pytest.mark.parametrize(
+    ("means", "spreads", "pulls"),
+    [([1, 0], [1, 1], 22), ([1, 0.5, 0.5, 0.5, 0], [0.3] * 4 + [1.3], 20), ([1] + [0] * 9, 1, 30)],
+)
+def test_a_policy_that_commits_errs_when_any_arm_meets_the_best(means, spreads, pulls):
+    scores, gaps = np.linspace(-3, 3, 6001)[:, None], 1 - np.array(means)
+    law = stats.norm(means, np.divide(spreads, pulls**0.5))
+    others = np.exp(law.logcdf(scores).sum(1, keepdims=True) - law.logcdf(scores))
+    chances = 0.001 * (law.pdf(scores) * others).sum(0)
+    truth = pulls * gaps.sum() + (3000 - pulls * len(means)) * chances @ gaps
+    policy = klx.policies.index(f"mean + 100 * (n < {pulls}) + 50 * (n > {pulls})")
+    assert_errors_hold(truth, policy, Gaussian(means, variance=np.square(spreads)), 3000)
 
 
 @pytest.mark.slow
@@ -169,4 +174,5 @@ def test_the_stages_end_at_powers_of_two(runs):
 def test_unlucky_runs_go_past_their_limit_only_while_few_of_them_hold_the_error(disasters, goes_on):
     values = np.r_[np.zeros(256), 1000.0 * (np.arange(512) < disasters)]
     weights = np.repeat([[1, 0], [0.01, 0]], [256, 512], 0)
-    assert Parts.of(values, weights, 256).need_more(256, 512) == goes_on
+    parts = Parts.of(values, weights, 256)
+    assert parts.need_more(256, 512) == parts.is_fragile(8192) == goes_on

@@ -15,6 +15,7 @@ from klx.arms.scores import scores_of
 from klx.engines.block import with_tilt
 from klx.environments.streams import Streams
 from klx.unlucky.runs import FIRST_UNLUCKY, luck_of, shared_mixture
+from klx.unlucky.tilts import Grid
 
 KEY, HORIZON = jax.random.key(0), 20_000
 FIVE = Discrete([4, 1, 2, 3, 0], [[0.25, 0.15, 0.25, 0.25, 0.1], [0.1, 0.3, 0.3, 0.1, 0.2]])
@@ -69,7 +70,7 @@ def test_a_score_gives_the_laws_quantile_and_comes_back(arms, law):
     ],
 )
 def test_the_weights_give_the_chance_of_a_narrow_start(arms, pulls, c, truth):
-    runs, best = 40_000, jnp.arange(len(arms) - 1)
+    runs, best, grid = 40_000, jnp.arange(len(arms) - 1), Grid.of_rounds(HORIZON)
 
     def is_left(streams, luck):
         reward = lambda arm, k: with_tilt(streams, arms, luck).reward(arms, arm, k)  # noqa: E731
@@ -78,11 +79,11 @@ def test_the_weights_give_the_chance_of_a_narrow_start(arms, pulls, c, truth):
 
     @jax.jit
     def terms(mixture, run_ids):
-        luck = luck_of(arms, mixture, run_ids, KEY, HORIZON)
+        luck = luck_of(arms, mixture, run_ids, KEY, grid)
         return luck.weights[:, 0] * jax.vmap(is_left)(Streams.of_runs(KEY, run_ids), luck)
 
     run_ids = (FIRST_UNLUCKY + np.arange(runs)).astype(np.int32)
-    found = klx.Estimate.of(np.array(terms(shared_mixture(arms, HORIZON), run_ids), float))
+    found = klx.Estimate.of(np.array(terms(shared_mixture(arms, grid), run_ids), float))
     assert abs(found.mean - truth) < 4 * found.stderr < 0.25 * truth
 
 
