@@ -189,16 +189,18 @@ class _Ladder(NamedTuple):
         """Give log|θ| of the mildest and the deepest tilts of each length, and that length's share.
 
         They take the mean below the bar, for one of so many arms. The share is the standard
-        deviations that they span, and a little more; or 0, if the length has no tilt.
+        deviations that they span, and a little more, times the octaves since the last length.
         """
         lengths = jnp.asarray(grid.lengths, float)
         misleads = jnp.interp(-bar, -self.means, self.kl, right=jnp.inf)
-        least = jnp.maximum(_LEAST_COST / size, lengths * misleads)
         # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
-        most = jnp.minimum(grid.most_cost / size, lengths * self.kl[-1] - 0.1)
+        deepest = lengths * self.kl[-1] - 0.1
+        least = jnp.maximum(_LEAST_COST / size, jnp.minimum(lengths * misleads, deepest))
+        most = jnp.minimum(grid.most_cost / size, deepest)
         log_kl = jnp.log(jnp.stack([least, most]) / lengths)
-        is_used = (least <= most) & grid.is_short(lengths)
-        share = jnp.where(is_used, jnp.sqrt(2 * most) - jnp.sqrt(2 * least) + 0.5, 0)
+        is_used = (least <= most) & jnp.isfinite(misleads) & grid.is_short(lengths)
+        octaves = jnp.diff(jnp.log2(lengths), prepend=-1)
+        share = jnp.where(is_used, octaves * (jnp.sqrt(2 * most) - jnp.sqrt(2 * least) + 0.5), 0)
         return jnp.interp(log_kl, jnp.log(self.kl), self.log_theta), share
 
 

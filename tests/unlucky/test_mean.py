@@ -72,6 +72,8 @@ def test_a_starved_best_arm_is_counted_and_named():
         Bernoulli([0.6, 0.6, 0.6, 0.2]),
         slow(Bernoulli([0.9] + [0.5, 0.01, 0] * 7)),
         slow(Gaussian([1e3, 999, 0], variance=[1, 4, 1])),
+        slow(Bernoulli([0.5, 0])),
+        slow(Bernoulli([1, 0.5])),
         slow(Poisson([3, 1])),
         slow(Exponential([10, 1])),
         slow(Exponential([5, 1], clip=10)),
@@ -94,11 +96,11 @@ def test_unlucky_runs_weigh_as_much_as_the_plain_runs_that_are_left_out(arms):
 
 @pytest.mark.slow
 def test_tied_best_arms_are_unlucky_together():
-    """With g = 0 an arm whose first reward is 0 is left for good, as the last arm pays 0.5."""
-    arms = Discrete([0, 0.5, 1], [[0.01, 0, 0.99]] * 3 + [[0, 1, 0]])
+    """With g = 0 an arm whose first reward is 0 is left for good, and no other start is."""
+    arms = Discrete([0, 0.01, 1], [[0.01, 0, 0.99]] * 3 + [[0, 1, 0]])
     found = klx.mean_regret(kl_ucb("0"), arms, KEY, 20_000, runs=512, at=[])
-    truth = 0.49 * (1 + 1e-6 * (20_000 - 4))
-    assert abs(found.mean_regret[-1] - truth) < 3 * found.stderr[-1] < 0.002
+    truth = 0.98 * (1 + 1e-6 * (20_000 - 4))
+    assert abs(found.mean_regret[-1] - truth) < 3 * found.stderr[-1] < 0.2 * (truth - 0.98)
 
 
 @klx.pytree
