@@ -26,7 +26,7 @@ from klx.unlucky.tilts import Grid, is_worth_tilting, place_of, sets_of
 
 # One reward more or less changes a narrow start's chance severalfold, so the lengths are close.
 _LENGTHS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24])
-_MULTIPLES = np.array([1, 1.7, 3, 6])
+_MULTIPLES = 1, 1.7, 3, 6
 _MOST_ARMS = 4
 
 
@@ -86,7 +86,7 @@ def can_be_narrow(arms: Arms) -> bool:
 def narrow_starts_of(law: Arms, plays: int, grid: Grid) -> NarrowStarts:
     """Choose the narrow starts for arms of which a round plays some."""
     sets = sets_of(law.means, plays, _MOST_ARMS, _MOST_ARMS + 1)
-    arms, members, c = sets.arms[:-1], sets.members[:-1], _MULTIPLES
+    arms, members, c = sets.arms[:-1], sets.members[:-1], jnp.array(_MULTIPLES)
     g = -jax.vmap(lambda arm: scores_of(law, arm).of_reward(sets.bar, jnp.zeros(())))(arms)
     g = g[..., None]
     spread = jnp.where(members[..., None], 2 / (g * c + jnp.sqrt((g * c) ** 2 + 4 + 4 * c**2)), 1)

@@ -72,7 +72,8 @@ def test_a_prior_whose_gaps_are_tiny_has_its_mean_and_its_quantiles(b):
         {"arms": prior, "policy": {"ucb": policy}, "horizon": 100, "at": 100, "runs": 256}
     )
     runs = np.asarray(klx.simulate(policy, prior, KEY, 100, 256, []).regret[:, -1], float)
-    assert_allclose(cell.final_regret, runs.mean(), rtol=1e-6)
+    assert_allclose(cell.plain_regret, runs.mean(), rtol=1e-6)
+    assert abs(cell.final_regret - runs.mean()) < cell.final_stderr < 0.1 * runs.mean()
     truth = np.quantile(runs, cell.level.values, method="inverted_cdf")
     assert_allclose(cell.quantiles[0], truth, rtol=0.0055)
 
