@@ -31,8 +31,9 @@ _LEAST_COST, _SPARE_COST = 2.0, 4.0
 # An arm that is left after L pulls costs about T / L times the usual regret, so longer tilts than
 # this share of the horizon gain nothing.
 _LONGEST_SHARE = 1 / 16
-# The values of log(-θ σ) at which a law is looked at, where σ is its standard deviation.
-_LADDER = np.r_[np.arange(-14, 8, 0.5), np.arange(8, 36, 1.5)]
+# The values of log|θ σ| at which a law is looked at, where σ is its standard deviation. They avoid
+# 0, where rounding would decide whether a lifted exponential law has a mean.
+_LADDER = np.r_[np.arange(-14, 0, 0.5), -0.001, np.arange(0.5, 8, 0.5), np.arange(8, 36, 1.5)]
 
 
 @pytree
@@ -192,7 +193,9 @@ class _Ladder(NamedTuple):
         deviations that they span, and a little more, times the octaves since the last length.
         """
         lengths = jnp.asarray(grid.lengths, float)
-        misleads = jnp.interp(-bar, -self.means, self.kl, right=jnp.inf)
+        # It is in units of the gap, since `interp` takes a tiny step for none.
+        past = (bar - self.means) / jnp.where(self.means[0] > bar, self.means[0] - bar, 1)
+        misleads = jnp.interp(0, past, self.kl, right=jnp.inf)
         # Where the law has a least reward, the deepest tilt pays nothing else nine times in ten.
         deepest = lengths * self.kl[-1] - 0.1
         least = jnp.maximum(_LEAST_COST / size, jnp.minimum(lengths * misleads, deepest))

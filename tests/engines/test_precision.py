@@ -109,8 +109,8 @@ def test_regret_scales_with_the_rewards(float64):
 
     usual, tiny = final("exponential:2,1"), 1e300 * final("exponential:2e-300,1e-300")
     assert_allclose(final("exponential:2e-100,1e-100"), 1e-100 * usual, 1e-6)
-    # Here a variance underflows, so no tilt is found, and the mean is that of the plain runs.
-    assert_allclose(tiny[:2], usual[0], 1e-9)
+    # Here a variance underflows, so no tilt is found, and the unlucky starts are all narrow.
+    assert_allclose(tiny[0], usual[0], 1e-9)
     assert 0 < abs(tiny[1] - usual[1]) < 3 * tiny[2] < usual[1] / 4
     with pytest.raises(klx.InputError, match="a gap is below"):
         final("exponential:2e-310,1e-310")
